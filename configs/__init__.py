@@ -1,0 +1,1 @@
+"""Settings for pretraining, presets and ablations."""

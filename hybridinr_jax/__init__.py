@@ -1,0 +1,1 @@
+"""HybridINR: a lossless point cloud codec."""

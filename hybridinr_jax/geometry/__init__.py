@@ -1,0 +1,1 @@
+"""Cells to bytes and back: the octree, its context and the walk that codes it."""

@@ -1,0 +1,1 @@
+"""The model family (PPN, DAR, SMC) and its export to integer programs."""

@@ -1,0 +1,1 @@
+"""The few ops that cost time. Nothing here imports the rest of the project."""
