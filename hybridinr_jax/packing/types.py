@@ -1,0 +1,49 @@
+"""What packing hands to the container. Importing this module compiles and loads nothing heavy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from hybridinr_jax.geometry.octree import Octree
+
+Corner = tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Mode:
+    """What may be discarded. By default, nothing."""
+
+    geometry_only: bool = False
+    step: float | None = None
+    any_order: bool = False
+
+
+class Parts(NamedTuple):
+    """The bytes of a frame's head or of a tile, by what they describe. Most are often empty."""
+
+    header: bytes = b""
+    positions: bytes = b""
+    order: bytes = b""
+    attributes: bytes = b""
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Some nearby points of a frame, which decode without the other tiles."""
+
+    octree: Octree | None  # None when `parts` holds the positions.
+    parts: Parts
+    rows: int
+    # The least and greatest finite coordinates, with any scale and offset applied. None in a frame
+    # of one tile, which is always decoded, and in a tile with no finite position.
+    box: tuple[Corner, Corner] | None
+
+
+@dataclass(frozen=True)
+class Packed:
+    head: Parts
+    tiles: tuple[Tile, ...]  # Empty for a cloud of no points.
+    discarded: tuple[str, ...] = ()  # Phrases for the user, such as "12 duplicate points".
+    max_error: float = 0.0  # The furthest that `step` moved a coordinate.
