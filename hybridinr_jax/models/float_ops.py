@@ -1,0 +1,116 @@
+"""Run a network in floats, with gradients, optionally rounding as its integer program will."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hybridinr_jax.geometry.groups import GROUPS
+from hybridinr_jax.kernels.program import LOGIT, LOGIT_ONE, ONE, WEIGHT_ONE, Input, limit_of, rows_of
+from hybridinr_jax.models.layers import Conv, Output, Signal
+from hybridinr_jax.models.sample import Sample
+
+CAUSAL = np.triu(np.ones((8, 8), np.float32), 1)  # [bit, child]: whether the child may see the bit
+
+
+@dataclass(frozen=True)
+class PerChild:
+    values: jax.Array  # [nodes, 8 * width]
+
+
+@dataclass(frozen=True)
+class EarlierBits:
+    values: jax.Array  # all eight bits, [nodes, 8]; the layer that reads them masks its weights
+
+
+def unpack(group: Input, words: jax.Array) -> jax.Array:
+    """Packed context, int32 [nodes, words], as int8 [nodes, width]."""
+    values = jax.lax.bitcast_convert_type(words, jnp.int8)
+    if group.bits:
+        values = (values[..., None] >> jnp.arange(8, dtype=jnp.int8) & 1) * jnp.int8(ONE)
+    return values.reshape(len(words), -1)[:, : group.width]
+
+
+def straight_through(exact: jax.Array, rounded: jax.Array) -> jax.Array:
+    return exact + jax.lax.stop_gradient(rounded - exact)
+
+
+def quantised(tensor: jax.Array) -> jax.Array:
+    limit = limit_of(tensor)  # type: ignore[arg-type]
+    return straight_through(tensor, jnp.clip(jnp.round(tensor * WEIGHT_ONE), -limit, limit) / WEIGHT_ONE)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def _activate(sums: jax.Array, output: Output, rounding: bool) -> jax.Array:
+    one = LOGIT_ONE if output.bounds == LOGIT else ONE
+    steps = sums * (ONE * WEIGHT_ONE / 2**output.shift)
+    return jnp.clip(jnp.floor(steps + 0.5) if rounding else steps, *output.bounds) / one
+
+
+def _activate_forward(sums: jax.Array, output: Output, rounding: bool) -> tuple[jax.Array, jax.Array]:
+    return _activate(sums, output, rounding), sums
+
+
+def _activate_backward(output: Output, _: bool, sums: jax.Array, gradient: jax.Array) -> tuple[jax.Array]:
+    if output.bounds == LOGIT:  # a confident mistake must still be corrected
+        return (gradient,)
+    gain = WEIGHT_ONE / 2**output.shift
+    low, high = (bound / ONE / gain for bound in output.bounds)
+    return (jnp.where((sums > low) & (sums < high), gradient * gain, 0),)
+
+
+_activate.defvjp(_activate_forward, _activate_backward)
+
+
+class FloatOps:
+    """Signals are arrays [nodes, width]. With `rounding`, they equal the integer program's exactly."""
+
+    def __init__(self, sample: Sample, inputs: tuple[Input, ...], rounding: bool) -> None:
+        self.sample, self.rounding = sample, rounding
+        self.rows = rows_of(inputs)
+        self.bits = (sample.codes[:, None] >> jnp.arange(8, dtype=jnp.uint8) & 1).astype(jnp.float32)
+
+    def context(self, name: str) -> Signal:
+        group = GROUPS[name]
+        return unpack(group, self.sample.context[:, self.rows[group]]).astype(jnp.float32) / ONE
+
+    def earlier(self, child: int | None = None) -> Signal:
+        return EarlierBits(self.bits) if child is None else self.bits * CAUSAL[:, child]
+
+    def conv(self, layer: Conv, sources: tuple[Signal, ...], output: Output) -> Signal:
+        weight, sums = layer.weight[...], layer.bias[...]
+        if self.rounding:
+            weight, sums = quantised(weight), quantised(sums)
+        if layer.taps > 1:
+            from hybridinr_jax.kernels.sparse_conv import sparse_conv
+
+            weight = weight.reshape(layer.taps, -1, weight.shape[1])
+            sums += sparse_conv(jnp.concatenate(sources, axis=1), weight, self.sample.neighbours)
+        else:
+            for source in sources:
+                product, rows = _product(source, weight, layer.width)
+                sums, weight = sums + product, weight[rows:]
+        values = _activate(sums, output, self.rounding)
+        return PerChild(values) if layer.per_child else values
+
+    def mul(self, a: Signal, b: Signal) -> Signal:
+        return _activate(a * b, Output.LINEAR, self.rounding)
+
+    def cost(self, logits: Signal) -> jax.Array:
+        """The bits that each node's children take, [nodes]."""
+        logits = logits.values if isinstance(logits, PerChild) else jnp.concatenate(logits, axis=1)
+        return jax.nn.softplus(logits * (1 - 2 * self.bits)).sum(axis=1) / np.log(2)
+
+
+def _product(source: Signal, weight: jax.Array, width: int) -> tuple[jax.Array, int]:
+    """A source times the first rows of `weight`, and how many rows that took."""
+    if isinstance(source, EarlierBits):
+        return source.values @ (weight[:8] * CAUSAL.repeat(width, axis=1)), 8
+    if isinstance(source, PerChild):
+        # One product with a block-diagonal matrix is quicker than eight thin ones.
+        rows = source.values.shape[1] // 8
+        own = np.eye(8, dtype=np.float32).repeat(rows, axis=0).repeat(width, axis=1)
+        return source.values @ (jnp.tile(weight[:rows], (8, 1)) * own), rows
+    return source @ weight[: source.shape[1]], source.shape[1]

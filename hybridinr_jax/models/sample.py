@@ -1,0 +1,12 @@
+"""Nodes that a network learns from."""
+
+from typing import Any, NamedTuple
+
+
+class Sample(NamedTuple):
+    """A pytree of NumPy or JAX arrays. Batches of samples have further leading axes."""
+
+    context: Any  # int32 [nodes, words], packed
+    codes: Any  # uint8 [nodes], the children to predict
+    weights: Any  # float32 [nodes], what a node counts for: zero in padding and in a crop's halo
+    neighbours: Any = None  # int32 [nodes, 27] with `nodes` for none; only where a network has 27 taps
