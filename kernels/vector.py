@@ -14,6 +14,8 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from hybridinr_jax.kernels.jit import inlined
+
 LANES = 16
 I8, I16, I32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
 
@@ -228,3 +230,10 @@ def build_dot(builder: Any, path: str, sums: Any, inputs: Any, word: Any) -> Any
 def dot(_: Any, sums: Any, inputs: Any, word: Any) -> Any:
     """Add to each lane the product of its four bytes (0 to 127) with the four signed bytes of `word`."""
     return sums(sums, inputs, types.int32), lambda _, builder, __, values: build_dot(builder, PATH, *values)
+
+
+@inlined
+def pack(a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Four vectors, each clipped to 0..127, as the four bytes of each lane."""
+    a, b = minimum(maximum(a, 0), 127), minimum(maximum(b, 0), 127)
+    return a | b << 8 | minimum(maximum(c, 0), 127) << 16 | minimum(maximum(d, 0), 127) << 24

@@ -14,8 +14,6 @@ MAX_DEPTH = 32
 KEY_DEPTH = 21  # scales that fit one 64-bit Morton key
 
 CHILD_COUNT = np.array([code.bit_count() for code in range(256)], np.uint8)
-# A byte's children in order, padded to eight.
-CHILDREN = np.array([sorted(range(8), key=lambda c: not code >> c & 1) for code in range(256)], np.uint8)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,12 @@
+"""Pretrain a PPN on its own. Choose one with `--config=configs/ppn.py:dense`, `:sparse` or `:paper`."""
+
+from ml_collections import ConfigDict
+
+from hybridinr_jax.configs import dar
+
+
+def get_config(kind: str = "dense") -> ConfigDict:
+    config = dar.get_config(kind)
+    config.name, config.prior = f"{kind}-prior", ""
+    config.architecture.dar = None
+    return config

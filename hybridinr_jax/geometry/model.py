@@ -1,0 +1,140 @@
+"""A trained model as the codec sees it, its file, and the models that the package ships."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cache, cached_property
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import zstandard
+
+from hybridinr_jax.errors import CodecError
+from hybridinr_jax.geometry.groups import CONTEXT_VERSION, GROUPS, SCHEDULES
+from hybridinr_jax.kernels import program
+from hybridinr_jax.kernels.program import Program
+
+SHIPPED = Path(__file__).parent.parent / "weights"
+SUFFIX = ".hpm"
+MAX_MODEL_BYTES = 64 << 20
+REFINED = "dar/"  # the tensors that an enhancement changes
+_OPS = {op.__name__: op for op in (program.Input, program.Earlier, program.Conv, program.Mul, program.Emit)}
+
+
+@dataclass(frozen=True)
+class _Description:
+    name: str
+    context_version: int
+    architecture: dict[str, Any]
+    ops: list[tuple[str, dict[str, Any]]]
+    shapes: dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Decoding needs only the program and the schedule. Overfitting rebuilds the network from `architecture`."""
+
+    name: str
+    architecture: dict[str, Any]
+    program: Program
+
+    @property
+    def schedule(self) -> str:
+        return self.architecture["schedule"]
+
+    @property
+    def refined(self) -> dict[str, np.ndarray]:
+        """The base layer, by name."""
+        return {name: tensor for name, tensor in sorted(self.program.tensors.items()) if name.startswith(REFINED)}
+
+    @cached_property
+    def _plain(self) -> bytes:
+        tensors = dict(sorted(self.program.tensors.items()))
+        ops = [(type(op).__name__, vars(op)) for op in self.program.ops]
+        shapes: Any = {name: tensor.shape for name, tensor in tensors.items()}
+        line = json.dumps(vars(_Description(self.name, CONTEXT_VERSION, self.architecture, ops, shapes)), sort_keys=True)
+        values = np.concatenate([tensor.ravel() for tensor in tensors.values()]).astype("<i2")
+        # Low bytes, then high bytes, compress better than the two in turn.
+        return line.encode() + b"\n" + (values + np.int16(128)).view(np.uint8).reshape(-1, 2).T.tobytes()
+
+    @cached_property
+    def hash(self) -> bytes:
+        return hashlib.sha256(self._plain).digest()[:8]
+
+    def to_bytes(self) -> bytes:
+        return zstandard.compress(self._plain, 19)
+
+    def save(self, folder: Path) -> Path:
+        path = folder / f"model{SUFFIX}"
+        path.with_suffix(".part").write_bytes(self.to_bytes())
+        return path.with_suffix(".part").replace(path)
+
+    @staticmethod
+    def from_bytes(data: bytes) -> "Model":
+        """Read a model that nobody vouches for."""
+        try:
+            if not 0 <= zstandard.frame_content_size(data) <= MAX_MODEL_BYTES:
+                raise ValueError(f"it is larger than {MAX_MODEL_BYTES >> 20} MiB")
+            line, _, planes = zstandard.decompress(data).partition(b"\n")
+            return _assemble(msgspec.json.decode(line, type=_Description), planes)
+        except (ValueError, RecursionError, zstandard.ZstdError, msgspec.MsgspecError) as error:
+            raise CodecError(f"the model cannot be used: {error}") from error
+
+
+def _assemble(description: _Description, planes: bytes) -> Model:
+    if description.context_version != CONTEXT_VERSION:
+        raise ValueError("it is from a newer version; upgrade hybridinr")
+    if any(kind not in _OPS for kind, _ in description.ops):
+        raise ValueError("it has an unknown op; upgrade hybridinr")
+    shapes = dict(sorted(description.shapes.items()))
+    if any(len(shape) not in (1, 2) or min(shape) < 1 for shape in shapes.values()) or 2 * sum(map(prod, shapes.values())) != len(planes):
+        raise ValueError("its weights do not match their shapes")
+    values = np.frombuffer(planes, np.uint8).reshape(2, -1).T.ravel().view("<i2") - np.int16(128)
+    parts = np.split(values, np.cumsum([prod(shape) for shape in shapes.values()], dtype=np.int64))
+    tensors = {name: part.reshape(shape) for (name, shape), part in zip(shapes.items(), parts, strict=False)}
+    ops = tuple(msgspec.convert(fields, _OPS[kind]) for kind, fields in description.ops)
+    model = Model(description.name, description.architecture, Program(ops, tensors))
+    check_schedule(model)
+    return model
+
+
+def check_schedule(model: Model) -> None:
+    """Raise ValueError unless the context can serve this program under its schedule."""
+    schedule, inputs = model.architecture.get("schedule"), model.program.inputs
+    if not isinstance(schedule, str) or schedule not in SCHEDULES:
+        raise ValueError(f"its schedule is not {' or '.join(SCHEDULES)}")
+    if any(GROUPS.get(group.name) != group for group in inputs):
+        raise ValueError("it reads an unknown group of context")
+    if schedule == "parity" and model.program.reads_neighbours:
+        raise ValueError("layers with 27 taps need the child schedule")
+    if schedule == "child" and GROUPS["children"] in inputs:
+        raise ValueError("the context `children` needs the parity schedule")
+
+
+def load(path: Path | str) -> Model:
+    """The model in a training run's folder, or in a model file."""
+    path = Path(path) / f"model{SUFFIX}" if Path(path).is_dir() else Path(path)
+    if not path.is_file():
+        raise CodecError(f"{path}: there is no model here; name the output folder of a finished training run")
+    return Model.from_bytes(path.read_bytes())
+
+
+@cache
+def named(name: str) -> Model:
+    """A shipped model."""
+    names = sorted(path.stem for path in SHIPPED.glob(f"*{SUFFIX}"))
+    if name not in names:
+        raise CodecError(f"no shipped model is named {name!r}; choose among {', '.join(names)}")
+    return load(SHIPPED / f"{name}{SUFFIX}")
+
+
+def shipped_models() -> list[Model]:
+    return [named(path.stem) for path in sorted(SHIPPED.glob(f"*{SUFFIX}"))]
+
+
+def shipped(hash: bytes) -> Model | None:
+    models = (named(path.stem) for path in sorted(SHIPPED.glob(f"*{SUFFIX}")))
+    return next((model for model in models if model.hash == hash), None)

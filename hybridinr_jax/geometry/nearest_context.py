@@ -1,0 +1,216 @@
+"""The `nearest` group: context for nodes whose neighbours are far away, 16 nodes at a time.
+
+Lengths are in sixteenths of a node's side, from the node's centre. Everything is integer arithmetic.
+
+    words  0-23   two for each nearest node: its offset; its height above the plane and the ring
+    words 24-29   two Gaussians fitted to them, one even and one that favours the closest
+    words 30-34   the scanner's ring through the node, where the tile has a viewpoint
+"""
+
+from typing import Any
+
+import numpy as np
+
+from hybridinr_jax.geometry.nearest import CODE_SHIFT, COUNT
+from hybridinr_jax.kernels.jit import compiled, inlined
+from hybridinr_jax.kernels.vector import LANES, load, maximum, minimum, narrow, quotient, root, store, where, wide
+
+Lanes = Any  # a vector.Vector: one integer for each of 16 nodes
+
+_REACH = 512  # nodes; farther ones are ignored, which bounds every product
+_FITS, _RING = 2 * COUNT, 2 * COUNT + 6
+# Rows of the scratch table, each [COUNT, LANES].
+_LOW, _HIGH, _X, _Y, _Z, _NEAR, _WEIGHT, _STATE, _RISE, _ALONG, _OUT = range(11)
+
+
+@inlined
+def _get(table: np.ndarray, row: int, k: int) -> Lanes:
+    return load(table, (row * COUNT + k) * LANES)
+
+
+@inlined
+def _set(table: np.ndarray, row: int, k: int, value: Lanes) -> None:
+    store(table, (row * COUNT + k) * LANES, value)
+
+
+@inlined
+def _clip(value: Lanes, limit: int) -> Lanes:
+    return minimum(maximum(value, -limit), limit)
+
+
+@inlined
+def _squash(value: Lanes) -> Lanes:
+    """Linear up to one node's side, then roughly logarithmic, within ±63."""
+    size = abs(value)
+    near = minimum(minimum(size, 12 + (size >> 2)), 24 + (size >> 4))
+    size = minimum(minimum(near, 36 + (size >> 6)), minimum(50 + (size >> 9), 63))
+    return where(value < 0, -size, size)
+
+
+@inlined
+def _word(a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> Lanes:
+    return a & 255 | (b & 255) << 8 | (c & 255) << 16 | d << 24
+
+
+@inlined
+def _squashed(a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> Lanes:
+    return _word(_squash(a), _squash(b), _squash(c), _squash(d))
+
+
+@inlined
+def _offset(other: Lanes, own: Lanes, code: Lanes, upper: int) -> Lanes:
+    """In quarters of a side: to the other node's centre, or to its children if they fill only one half."""
+    return (other - own << 16 >> 14) + (code & upper != 0) - (code & ~upper != 0)
+
+
+@inlined
+def _locate(table: np.ndarray, x: Lanes, y: Lanes, z: Lanes, coded: int) -> None:
+    closest = x * 0
+    for k in range(COUNT):
+        low, high = _get(table, _LOW, k), _get(table, _HIGH, k)
+        parity = (low & 1) << 2 | low >> 15 & 2 | high & 1
+        code = where(coded >> parity & 1, high >> CODE_SHIFT & 255, 0)
+        dx, dy, dz = _offset(low, x, code, 0xF0), _offset(low >> 16, y, code, 0xCC), _offset(high, z, code, 0xAA)
+        near = high >> 24 & (maximum(maximum(abs(dx), abs(dy)), abs(dz)) < 4 * _REACH)
+        dx, dy, dz = where(near, dx, 0), where(near, dy, 0), where(near, dz, 0)
+        square = dx * dx + dy * dy + dz * dz + 16
+        if k == 0:
+            closest = square
+        _set(table, _X, k, dx)
+        _set(table, _Y, k, dy)
+        _set(table, _Z, k, dz)
+        _set(table, _NEAR, k, near)
+        _set(table, _WEIGHT, k, where(near, minimum(1 + quotient(15 * closest, square), 16), 0))
+        _set(table, _STATE, k, where(near, 16 * ((code != 0) + (code & code - 1 != 0)), -16))
+
+
+@inlined
+def _along_axis(pull: Lanes, cofactor: Lanes, determinant: Lanes, unit: Lanes, weight: Lanes) -> Lanes:
+    """The Gaussian along one axis through the node: its mean, its spread, and the odds of the upper half."""
+    mean = narrow(_clip(quotient(pull, cofactor), 1 << 14))
+    variance = quotient(minimum(quotient(determinant, cofactor), 1 << 20) * unit * 16, weight * weight)
+    variance = narrow(minimum(variance, 1 << 28)) + 1
+    return _squashed(mean, root(variance), quotient(128 * mean, variance), mean * 0)
+
+
+@inlined
+def _fit(table: np.ndarray, weights: int, out: np.ndarray, at: int) -> tuple[Lanes, Lanes, Lanes]:
+    """Write a word for each axis. Return the plane's normal, whose largest component is 1024."""
+    w = x = y = z = xx = yy = zz = xy = xz = yz = _get(table, _X, 0) * 0
+    for k in range(COUNT):
+        weight, dx, dy, dz = _get(table, weights, k), _get(table, _X, k), _get(table, _Y, k), _get(table, _Z, k)
+        wx, wy, wz = weight * dx, weight * dy, weight * dz
+        w, x, y, z = w + weight, x + wx, y + wy, z + wz
+        xx, yy, zz, xy, xz, yz = xx + wx * dx, yy + wy * dy, zz + wz * dz, xy + wx * dy, xz + wx * dz, yz + wy * dz
+    n, sx, sy, sz = wide(maximum(w, 1)), wide(x), wide(y), wide(z)
+    # The covariance times n², with a floor for the rounding of the offsets, scaled to 18 bits.
+    a, b, c = n * (wide(xx) + n) - sx * sx, n * (wide(yy) + n) - sy * sy, n * (wide(zz) + n) - sz * sz
+    unit = (a + b + c >> 18) + 1
+    a, b, c = quotient(a, unit) + 1, quotient(b, unit) + 1, quotient(c, unit) + 1
+    d = quotient(n * wide(xy) - sx * sy, unit)
+    e = quotient(n * wide(xz) - sx * sz, unit)
+    f = quotient(n * wide(yz) - sy * sz, unit)
+    aa, bb, cc = maximum(b * c - f * f, 1), maximum(a * c - e * e, 1), maximum(a * b - d * d, 1)
+    ab, ac, bc = e * f - d * c, d * f - e * b, d * e - a * f
+    determinant = maximum(a * aa + d * ab + e * ac, 0)
+    largest = maximum(maximum(aa, bb), cc)
+    is_x, is_y = aa == largest, bb == largest
+    nx = narrow(_clip(quotient(1024 * where(is_x, aa, where(is_y, ab, ac)), largest), 1024))
+    ny = narrow(_clip(quotient(1024 * where(is_x, ab, where(is_y, bb, bc)), largest), 1024))
+    nz = narrow(_clip(quotient(1024 * where(is_x, ac, where(is_y, bc, cc)), largest), 1024))
+    mx, my, mz, size = quotient(4 * sx, n), quotient(4 * sy, n), quotient(4 * sz, n), out.shape[1]
+    store(out, at, _along_axis(aa * mx + ab * my + ac * mz, aa, determinant, unit, n) | nx >> 5 << 24)
+    store(out, at + size, _along_axis(ab * mx + bb * my + bc * mz, bb, determinant, unit, n) | ny >> 5 << 24)
+    store(out, at + 2 * size, _along_axis(ac * mx + bc * my + cc * mz, cc, determinant, unit, n) | nz >> 5 << 24)
+    return nx, ny, nz
+
+
+@inlined
+def _next_on_ring(table: np.ndarray, side: int, beyond: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """The node that best continues the ring on one side: how far along, above and out it is; or zeros."""
+    along = rise = out = beyond * 0
+    best = along + (1 << 20)
+    for k in range(COUNT):
+        ahead = side * _get(table, _ALONG, k)
+        cost = where(ahead > beyond, ahead + 4 * abs(_get(table, _RISE, k)), 1 << 20)
+        better, best = cost < best, minimum(cost, best)
+        along = where(better, ahead, along)
+        rise, out = where(better, _get(table, _RISE, k), rise), where(better, _get(table, _OUT, k), out)
+    return along, rise, out
+
+
+@inlined
+def _ring(table: np.ndarray, x: Lanes, y: Lanes, z: Lanes, below: int, out: np.ndarray, at: int) -> None:
+    """A spinning scanner's points share elevations and step evenly in azimuth; only their range is noisy.
+
+    So measure the nearest nodes along the ring, out from the axis, and above the cone through the node.
+    (x, y, z) leads from the viewpoint to the node, in cells.
+    """
+    distance = maximum(root(wide(x) * wide(x) + wide(y) * wide(y)), 1)
+    cos, sin = narrow(quotient(wide(x) << 14, distance)), narrow(quotient(wide(y) << 14, distance))
+    slope = narrow(_clip(quotient(wide(z) << 14, distance), 1 << 15))
+    radius = maximum(narrow(distance << 3 >> below), 1)
+    weights = rises = radius * 0
+    for k in range(COUNT):
+        dx, dy = _get(table, _X, k), _get(table, _Y, k)
+        along = dy * cos - dx * sin >> 12
+        outward = _clip((dx * cos + dy * sin >> 12) + quotient(along * along, 2 * radius), 1 << 14)
+        rise = _clip(4 * _get(table, _Z, k) - (slope * outward >> 14), 1 << 14)
+        weight = quotient(_get(table, _NEAR, k) * (576 << 6), rise * rise + 576)
+        weights, rises = weights + weight * weight, rises + weight * weight * rise
+        _set(table, _ALONG, k, along)
+        _set(table, _OUT, k, outward)
+        _set(table, _RISE, k, rise)
+    size, left, right = out.shape[1], radius * 0, radius * 0
+    store(out, at, _word(_squash(quotient(2 * rises, weights + 1)), weights >> 10, _clip(slope >> 8, 63), _squash(radius >> 6)))
+    for step in range(2):  # the closest pair on the ring, then the pair beyond it
+        left, left_rise, left_out = _next_on_ring(table, -1, left + (left >> 1) + 8)
+        right, right_rise, right_out = _next_on_ring(table, 1, right + (right >> 1) + 8)
+        shift, outward = right - left >> 1, left_out + right_out >> 1
+        rise = quotient(left_rise * right + right_rise * left, left + right + 1)
+        store(out, at + (1 + step) * size, _squashed(-shift * sin >> 14, shift * cos >> 14, rise, left + right))
+        if step == 0:
+            ray = _squashed(outward * cos >> 14, outward * sin >> 14, outward * slope >> 14, abs(left_out - right_out))
+            store(out, at + 3 * size, ray)
+            store(out, at + 4 * size, _word(cos >> 9, sin >> 9, _squash(abs(shift)), _squash(abs(left_rise - right_rise))))
+
+
+@compiled
+def fill(
+    out: np.ndarray,
+    nodes: np.ndarray,
+    cells: np.ndarray,
+    lists: np.ndarray,
+    records: np.ndarray,
+    coded: int,
+    viewpoint: np.ndarray,
+    below: int,
+) -> None:
+    """`coded` has a bit for each parity of the earlier stages. `viewpoint` is a cell, or empty."""
+    table = np.zeros((_OUT + 1, COUNT, LANES), np.int32)
+    own = np.zeros((6, LANES), np.int32)
+    size = out.shape[1]
+    for start in range(0, len(nodes), LANES):
+        for i in range(min(LANES, len(nodes) - start)):
+            node = nodes[np.uint64(start + i)]
+            for k in range(COUNT):
+                other = lists[node, k]
+                table[_LOW, k, i], table[_HIGH, k, i] = records[other, 0], records[other, 1]
+            for axis in range(3):
+                own[axis, i] = cells[node, axis]
+            for axis in range(len(viewpoint)):
+                centre = 2 * np.int64(cells[node, axis]) + 1 << below
+                own[3 + axis, i] = min(max(centre - viewpoint[axis], -(1 << 24)), 1 << 24)
+        _locate(table, load(own, 0), load(own, LANES), load(own, 2 * LANES), coded)
+        nx = ny = nz = load(own, 0)
+        for fit in range(2):
+            nx, ny, nz = _fit(table, _NEAR if fit else _WEIGHT, out, (_FITS + 3 * fit) * size + start)
+        if len(viewpoint):
+            x, y, z = load(own, 3 * LANES), load(own, 4 * LANES), load(own, 5 * LANES)
+            _ring(table, x, y, z, below, out, _RING * size + start)
+        for k in range(COUNT):
+            dx, dy, dz = _get(table, _X, k), _get(table, _Y, k), _get(table, _Z, k)
+            store(out, 2 * k * size + start, _squashed(4 * dx, 4 * dy, 4 * dz, abs(dx) + abs(dy) + abs(dz)))
+            height = _squash(nx * dx + ny * dy + nz * dz >> 8)
+            rise, along = _squash(_get(table, _RISE, k)), _squash(_get(table, _ALONG, k))
+            store(out, (2 * k + 1) * size + start, _word(height, rise, along, _get(table, _STATE, k)))

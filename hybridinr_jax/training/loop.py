@@ -1,0 +1,48 @@
+"""The one training loop, for pretraining and overfitting, and for every family."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+from hybridinr_jax.kernels.program import Input
+from hybridinr_jax.models.float_ops import FloatOps
+from hybridinr_jax.models.hybrid import Hybrid
+from hybridinr_jax.models.sample import Sample
+
+
+class State(NamedTuple):
+    parameters: Any
+    optimiser: optax.OptState
+
+
+def occupancy_bits(network: Hybrid, inputs: tuple[Input, ...], batch: Sample, rounding: bool = True) -> jax.Array:
+    """The mean bits of a node of the batch."""
+    ops = FloatOps(batch, inputs, rounding)
+    return ops.cost(network(ops)) @ batch.weights / (batch.weights.sum() + 1e-9)
+
+
+def descend(
+    loss: Callable[[Any, Any], jax.Array],
+    optimiser: optax.GradientTransformation,
+    state: State,
+    batches: Any,
+    rates: jax.Array,
+) -> tuple[State, jax.Array]:
+    """Take a step for each batch and rate. Return the new state and the losses."""
+
+    def step(state: State, data: tuple[Any, jax.Array]) -> tuple[State, jax.Array]:
+        batch, rate = data
+        value, gradients = jax.value_and_grad(loss)(state.parameters, batch)
+        updates, moments = optimiser.update(gradients, state.optimiser, state.parameters)
+        return State(jax.tree.map(lambda p, u: p - rate * u, state.parameters, updates), moments), value
+
+    return jax.lax.scan(step, state, (batches, rates))
+
+
+def rates_at(steps: np.ndarray, total: int, rate: float, final_rate: float) -> np.ndarray:
+    """A short warm-up, then a straight line down. Zero after the last step."""
+    warm = np.minimum(1, (steps + 1) / min(200, 1 + total / 20))
+    return (warm * (rate + (final_rate - rate) * steps / total) * (steps < total)).astype(np.float32)

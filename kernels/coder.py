@@ -1,0 +1,111 @@
+"""The binary range coder, for occupancy and weights alike. It knows logits, and nothing of models.
+
+One loop serves both directions: an encoder reads each bit from `codes`, a decoder writes it there.
+"""
+
+import numpy as np
+
+from hybridinr_jax.kernels.jit import compiled, inlined
+from hybridinr_jax.kernels.program import LOGIT_LIMIT, LOGIT_ONE
+
+PRECISION = 16
+_WINDOW, _REFILL = 56, 24  # bits; the range never stays below their difference
+_LOW, _RANGE, _POSITION, _DECODING = range(4)  # a decoder keeps its offset into the range as _LOW
+
+
+def _sigmoid() -> np.ndarray:
+    """The chance of a 1, in 65,536ths, for each logit from -LOGIT_LIMIT up. Made with integers alone."""
+    one = 1 << 62
+    term = ratio = one
+    for order in range(1, 12):  # exp(1 / LOGIT_ONE) by its series
+        term //= LOGIT_ONE * order
+        ratio += term
+    odds, lower = one, []
+    for _ in range(LOGIT_LIMIT + 1):
+        lower.append(max(1, ((one << PRECISION + 1) // (one + odds) + 1) >> 1))
+        odds = odds * ratio >> 62
+    return np.array(lower[:0:-1] + [(1 << PRECISION) - chance for chance in lower], np.uint16)
+
+
+SIGMOID = _sigmoid()
+
+
+class Coder:
+    """One substream. Given `payload` it decodes that; otherwise it encodes until `finish`."""
+
+    def __init__(self, payload: bytes | None = None) -> None:
+        self.decoding = payload is not None
+        self.buffer = np.frombuffer(bytearray(payload or b""), np.uint8)
+        self.state = np.array([0, 1 << _WINDOW, 0, self.decoding], np.int64)
+        if payload is not None:
+            self.state[[_LOW, _POSITION]] = int.from_bytes(bytes(payload[:7]).ljust(7, b"\0")), 7
+
+    def reserve(self, bits: int) -> None:
+        """Make room for this many more symbols. Do so before `code_bits`."""
+        needed = self.state[_POSITION] + bits * PRECISION // 8 + bits // 64 + 16
+        if not self.decoding and needed > len(self.buffer):
+            grown = np.empty(2 * needed, np.uint8)
+            grown[: self.state[_POSITION]] = self.buffer[: self.state[_POSITION]]
+            self.buffer = grown
+
+    def code(self, logits: np.ndarray, codes: np.ndarray, child: int) -> None:
+        """Code bit `child` of each of the uint8 `codes`. A decoder needs that bit to be zero beforehand."""
+        self.reserve(len(codes))
+        logits = np.clip(logits[: len(codes)], -LOGIT_LIMIT, LOGIT_LIMIT).astype(np.int32)
+        _code_all(self.state, self.buffer, logits, codes, child)
+
+    def finish(self) -> bytes:
+        """The shortest bytes that, followed by zeros, lie within the range."""
+        low, size, position, _ = map(int, self.state)
+        step = 1 << (size.bit_length() - 1)
+        number = (int.from_bytes(self.buffer[:position].tobytes()) << _WINDOW) + -(-low // step) * step
+        return number.to_bytes(position + _WINDOW // 8).rstrip(b"\0")
+
+
+@inlined
+def code_bits(
+    state: np.ndarray, buffer: np.ndarray, logits: np.ndarray, at: int, codes: np.ndarray, start: int, stop: int, child: int
+) -> None:
+    """Code bit `child` of `codes[start:stop]`, with the logits from index `at`."""
+    low, size, position, decoding = state[_LOW], state[_RANGE], state[_POSITION], state[_DECODING]
+    earlier = 127 if child == 7 else 0
+    for i in range(np.uint64(start), np.uint64(stop)):
+        code = np.int64(codes[i])
+        # A node has a child, so after seven zeros the last bit is as sure as a bit can be.
+        sure = (earlier != 0) & (code & earlier == 0)
+        logit = LOGIT_LIMIT if sure else logits[i + np.uint64(at - start)]
+        split = (size >> PRECISION) * np.int64(SIGMOID[np.uint64(logit + LOGIT_LIMIT)])
+        if decoding:
+            zero = split - 1 - low >> 63
+            codes[i] = code | (zero + 1) << child
+            low -= split & zero
+        else:
+            zero = (code >> child & 1) - 1
+            low += split & zero
+        size = split + (size - 2 * split & zero)
+        if size < 1 << _WINDOW - _REFILL:
+            low = _read(buffer, position, low) if decoding else _write(buffer, position, low)
+            size, position = size << _REFILL, position + _REFILL // 8
+    state[_LOW], state[_RANGE], state[_POSITION] = low, size, position
+
+
+@inlined
+def _read(buffer: np.ndarray, position: int, offset: int) -> int:
+    for at in range(position, position + _REFILL // 8):
+        offset = offset << 8 | (buffer[at] if at < len(buffer) else 0)
+    return offset
+
+
+@inlined
+def _write(buffer: np.ndarray, position: int, low: int) -> int:
+    carry, at = low >> _WINDOW - _REFILL, position + _REFILL // 8
+    while at > position or carry:
+        at -= 1
+        carry += buffer[at] if at < position else 0
+        buffer[at], carry = carry & 255, carry >> 8
+    return (low & (1 << _WINDOW - _REFILL) - 1) << _REFILL
+
+
+@compiled
+def _code_all(state: np.ndarray, buffer: np.ndarray, logits: np.ndarray, codes: np.ndarray, child: int) -> None:
+    code_bits(state, buffer, logits, 0, codes, 0, len(codes), child)
