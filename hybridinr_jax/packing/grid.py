@@ -1,0 +1,103 @@
+"""A column as whole numbers on a grid, and the remainder that makes every value exact again."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hybridinr_jax.packing.bits import read_bits, write_bits
+from hybridinr_jax.packing.wire import Reader, Writer, check
+
+_BINARY, _NARROW, _TABLE, _STEP, _ORIGIN, _DIVISOR = 1, 2, 4, 8, 16, 32
+
+
+def bits_of(values: np.ndarray) -> np.ndarray:
+    return values.view(f"i{values.itemsize}")
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Index `i` stands for `(i·step + origin) / divisor`, with `table[i - first]` added to its bits."""
+
+    step: float = 1  # An int for a column of integers, as is `origin`.
+    origin: float = 0
+    divisor: float = 1
+    binary: bool = False  # The step is a power of two, and each float's bits below it are stored raw.
+    narrow: bool = False  # The column is float64, but its values are float32.
+    first: int = 0
+    table: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+
+    @np.errstate(all="ignore")
+    def values(self, index: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        exact = index.astype(np.float64 if dtype.kind == "f" else np.int64)
+        if self.step != 1:
+            exact *= self.step
+        if self.origin:
+            exact += self.origin
+        if self.divisor != 1:
+            exact /= self.divisor
+        values = exact.astype(np.float32 if self.narrow else dtype, copy=False)
+        if len(self.table):
+            bits_of(values)[:] += self.table.take(index - self.first, mode="clip")
+        return values
+
+    def raw_widths(self, index: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        """How many of each float's bits lie below a binary step."""
+        precision = 24 if self.narrow or dtype.itemsize == 4 else 53
+        return np.maximum(precision - np.frexp(index)[1], 0, dtype=np.int64) * (index != 0)
+
+
+@np.errstate(all="ignore")
+def write_remainder(out: Writer, grid: Grid, index: np.ndarray, values: np.ndarray) -> None:
+    """The grid, then all that `values` need besides `index`, which may be anything at all."""
+    dtype, near = values.dtype, grid.values(index, values.dtype)
+    _write_grid(out, grid, dtype)
+    wanted = values.astype(near.dtype, copy=False)
+    rest = (bits_of(wanted) - bits_of(near)).astype(np.int64)
+    if grid.binary:
+        widths = grid.raw_widths(index, dtype)
+        write_bits(out, rest, widths)
+        rest = rest >> widths << widths
+    far = (rest != 0) & ((np.abs(rest >> 1) >> 5 * near.itemsize != 0) | (near == 0))
+    if grid.narrow:
+        far |= ~np.isfinite(values) | (bits_of(wanted.astype(dtype)) != bits_of(values))
+    out.sparse(rest, (rest != 0) & ~far)
+    out.sparse(values, far)
+
+
+@np.errstate(all="ignore")
+def read_remainder(source: Reader, index: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    grid = _read_grid(source, dtype, len(index))
+    values = grid.values(index, dtype)
+    if grid.binary:
+        bits_of(values)[:] += read_bits(source, grid.raw_widths(index, dtype))
+    rows, corrections = source.sparse(len(index))
+    bits_of(values)[rows] += corrections
+    values = values.astype(dtype, copy=False)
+    rows, replacements = source.sparse(len(index), dtype)
+    values[rows] = replacements
+    return values
+
+
+def _write_grid(out: Writer, grid: Grid, dtype: np.dtype) -> None:
+    fields = {_STEP: (grid.step, 1), _ORIGIN: (grid.origin, 0), _DIVISOR: (grid.divisor, 1)}
+    given = {flag: value for flag, (value, default) in fields.items() if value != default}
+    out.append(sum(given) | grid.binary * _BINARY | grid.narrow * _NARROW | bool(len(grid.table)) * _TABLE)
+    for value in given.values():
+        out.real(value) if dtype.kind == "f" else out.integer(int(value))
+    if len(grid.table):
+        out.integer(grid.first)
+        out.count(len(grid.table))
+        out.array(grid.table)
+
+
+def _read_grid(source: Reader, dtype: np.dtype, rows: int) -> Grid:
+    flags = source.count(63)
+    check(dtype.kind == "f" or not flags & (_BINARY | _DIVISOR), "grid")
+    check(dtype == np.float64 or not flags & _NARROW, "grid")
+    number = source.real if dtype.kind == "f" else source.integer
+    step, origin, divisor = (
+        number() if flags & flag else default for flag, default in ((_STEP, 1), (_ORIGIN, 0), (_DIVISOR, 1))
+    )
+    first = source.integer() if flags & _TABLE else 0
+    table = source.array(source.count(rows) if flags & _TABLE else 0)
+    return Grid(step, origin, divisor, bool(flags & _BINARY), bool(flags & _NARROW), first, table)

@@ -1,0 +1,103 @@
+"""Which earlier rows a row is predicted from, when that depends on the data."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hybridinr_jax.geometry.octree import KEY_DEPTH, morton_order
+from hybridinr_jax.kernels.jit import compiled
+from hybridinr_jax.packing.model import References, chain
+from hybridinr_jax.packing.quantise import spaced
+
+REACH = 4  # Candidates on each side along the Morton curve.
+U = np.uint64
+
+
+def alike(key: np.ndarray) -> References:
+    """The last two rows with the same key (a beam's number, say), then the row before and its last."""
+    count = len(key)
+    order = np.argsort(key.astype(np.uint16), kind="stable")
+    last = np.full(count + 1, count, np.int32)
+    last[order[1:]] = np.where(np.diff(key[order].astype(np.uint16)) == 0, order[:-1], count)
+    plain = chain(count, 1)
+    before = plain.rows[:, 0]
+    return References(np.stack([last[:-1], last[last[:-1]], before, last[before]], axis=1), plain.shares)
+
+
+@np.errstate(all="ignore")
+def nearest(axes: Sequence[np.ndarray]) -> References:
+    """About the four nearest earlier rows, given the values of two or three axes."""
+    count = len(axes[0])
+    exact = [np.nan_to_num(axis.astype(np.float64)).clip(-1e300, 1e300) for axis in axes]
+    samples = [np.sort(spaced(axis, 256)) for axis in exact]
+    low, high = np.array([sample[[len(sample) // 50, -1 - len(sample) // 50]] for sample in samples]).T
+    unit = np.ldexp(1.0, np.clip(np.frexp((high - low).max())[1] - 12, -900, 900))
+    cells = np.zeros((count + 1, 3), np.uint32)
+    for cell, axis, start in zip(cells.T, exact, low, strict=False):
+        cell[:-1] = ((axis - start) / unit * 16 + 2 ** (KEY_DEPTH - 2)).clip(0, 2**KEY_DEPTH - 1)
+    order = morton_order(cells[:-1] >> 6)
+    links = np.full((count + 1, 2), count, np.int32)
+    links[order[1:], 0], links[order[:-1], 1] = order[:-1], order[1:]
+    # Unlinking the rows from the last to the first leaves each with its links to earlier rows alone.
+    references = References(np.full((count + 1, 4), count, np.int32), np.empty((count, 4), np.float32))
+    _search(
+        cells,
+        links,
+        references.rows,
+        references.shares,
+        np.full(count + 1, -1, np.int32),
+        np.empty(32, np.int64),
+    )
+    return references
+
+
+@compiled
+def _search(
+    cells: np.ndarray,
+    links: np.ndarray,
+    rows: np.ndarray,
+    shares: np.ndarray,
+    seen: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    count = len(shares)
+    for i in range(count - 1, -1, -1):
+        before, after = U(links[i, 0]), U(links[i, 1])
+        links[before, 1], links[after, 0] = after, before
+    links[count, 0] = links[count, 1] = count
+    for i in range(count):
+        for side in range(2):
+            row = U(i)
+            for step in range(REACH):
+                row = U(links[row, side])
+                found[side * REACH + step] = row
+        before, after = U(links[i, 0]), U(links[i, 1])
+        links[before, 1], links[after, 0] = i, i
+        links[count, 0] = links[count, 1] = count
+        # A scanner's next point lies near the last one, and near what followed that one's neighbours.
+        last = i - 1 if i else count
+        found[2 * REACH] = last
+        for k in range(4):
+            found[2 * REACH + 1 + k] = rows[last, k]
+            found[2 * REACH + 5 + k] = rows[last, k] + 1
+        b0 = b1 = b2 = b3 = (1 << 62) + count
+        for c in range(2 * REACH + 13):
+            row = U(found[c] if c < 2 * REACH + 9 else rows[U(b0 & 0x1FFFFF), c - 2 * REACH - 9])
+            row = min(row, U(count))
+            square = 0
+            for axis in range(3):
+                gap = np.int64(cells[i, axis]) - np.int64(cells[row, axis])
+                square += gap * gap
+            fresh = (np.int64(row) < i) & (seen[row] != i)
+            seen[row] = i
+            entry = min(square, 1 << 40) << 21 | np.int64(row) if fresh else (1 << 62) + count
+            b0, entry = min(b0, entry), max(b0, entry)
+            b1, entry = min(b1, entry), max(b1, entry)
+            b2, b3 = min(b2, entry), min(b3, max(b2, entry))
+        total = 0.0
+        for k, entry in enumerate((b0, b1, b2, b3)):
+            rows[i, k] = entry & 0x1FFFFF
+            shares[i, k] = 1.0 / ((entry >> 21) + 1.0)
+            total += shares[i, k]
+        for k in range(4):
+            shares[i, k] /= total

@@ -1,0 +1,89 @@
+"""The order of a tile's rows and their duplicates, given its cells.
+
+Rows are listed by one of twelve common sorts. Each is then named by its rank among those still
+unnamed, which is always zero for sorted rows, near the last rank for coherent ones, and wastes
+nothing on shuffled ones.
+"""
+
+from itertools import permutations
+
+import numpy as np
+
+from hybridinr_jax.geometry.octree import morton_order
+from hybridinr_jax.kernels.jit import compiled
+from hybridinr_jax.packing.model import decode_series, encode_series
+from hybridinr_jax.packing.wire import Reader, Writer, check
+
+# Morton sorts, then lexicographic ones, each with its axes from the most to the least significant.
+SORTS = tuple((morton, list(axes)) for morton in (True, False) for axes in permutations(range(3)))
+_SAMPLE = 2048
+
+
+def _sorted_rows(cells: np.ndarray, sort: int) -> np.ndarray:
+    morton, axes = SORTS[sort]
+    if morton:
+        return morton_order(cells[:, axes])
+    return np.lexsort(cells.T[axes[::-1]].astype(np.min_scalar_type(cells.max())))
+
+
+def _disorder(cells: np.ndarray, sort: int) -> float:
+    return np.log2(1 + np.abs(np.diff(_sorted_rows(cells, sort)) - 1)).sum()
+
+
+def write_order(out: Writer, cells: np.ndarray) -> None:
+    """Enough to rebuild the uint32 `cells` [n, 3] from the distinct ones in Morton order."""
+    rows = morton_order(cells)
+    x, y, z = (np.diff(axis[rows]) for axis in cells.T)
+    copies = np.diff(np.flatnonzero(np.r_[True, x | y | z != 0, True])) - 1
+    out.sparse(copies, copies > 0)
+    blocks = [cells[len(cells) * quarter // 4 :][:_SAMPLE] for quarter in (0, 2)]
+    sort = min(range(len(SORTS)), key=lambda sort: sum(_disorder(block, sort) for block in blocks))
+    rows = _sorted_rows(cells, sort) if sort else rows
+    if (np.diff(rows) > 0).all():
+        out.count(2 * sort)
+    else:
+        places = np.empty_like(rows)
+        places[rows] = np.arange(len(rows))
+        _exchange_ranks(places, False)
+        out.count(2 * sort + 1)
+        out.extend(encode_series(places))
+
+
+def read_order(source: Reader, distinct: np.ndarray, most_rows: int) -> np.ndarray:
+    repeated, copies = source.sparse(len(distinct))
+    check(
+        ((copies > 0) & (copies < most_rows)).all() and len(distinct) + copies.sum() <= most_rows,
+        "duplicates",
+    )
+    cells = distinct
+    if len(repeated):
+        counts = np.ones(len(distinct), np.int64)
+        counts[repeated] += copies
+        cells = np.repeat(distinct, counts, axis=0)
+    sort, ranked = divmod(source.count(2 * len(SORTS) - 1), 2)
+    if sort:
+        cells = cells.take(_sorted_rows(cells, sort), axis=0)
+    if ranked:
+        ranks = decode_series(source, len(cells))
+        check(((ranks >= 0) & (ranks < np.arange(len(ranks), 0, -1))).all(), "order")
+        _exchange_ranks(ranks, True)
+        cells = cells.take(ranks, axis=0)
+    return cells
+
+
+def _exchange_ranks(values: np.ndarray, to_places: bool) -> None:
+    """Turn a permutation into each entry's rank among the later ones, or back, in place."""
+    nodes = np.arange(1 << len(values).bit_length(), dtype=np.int32)
+    _walk_fenwick_tree(values, nodes & -nodes, to_places)
+
+
+@compiled
+def _walk_fenwick_tree(values: np.ndarray, unnamed: np.ndarray, to_places: bool) -> None:
+    for i in range(len(values)):
+        place, rank, stride = 0, 0, len(unnamed) >> 1
+        while stride:
+            count = unnamed[np.uint64(place + stride)]
+            past = np.int64((rank + count if to_places else place + stride) <= values[i])
+            unnamed[np.uint64(place + stride)] = count - 1 + past
+            place, rank, stride = place + stride * past, rank + count * past, stride >> 1
+        values[i] = place if to_places else rank

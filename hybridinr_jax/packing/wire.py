@@ -1,0 +1,137 @@
+"""The fields that packing's bytes are made of. The reader trusts nothing."""
+
+import struct
+
+import numpy as np
+import zstandard
+from pcodec import ChunkConfig, standalone
+
+from hybridinr_jax.errors import CodecError
+
+FEW = 16  # Shorter arrays are stored as they are: pcodec's own header would outweigh them.
+_PIECE = 1 << 22
+
+
+def check(condition: object, what: str) -> None:
+    if not condition:
+        raise CodecError(f"the stream is damaged (impossible {what}); restore it from another copy")
+
+
+class Writer(bytearray):
+    def count(self, value: int) -> None:
+        while value >= 128:
+            self.append(value & 127 | 128)
+            value >>= 7
+        self.append(value)
+
+    def integer(self, value: int) -> None:
+        self.count(2 * value if value >= 0 else -2 * value - 1)
+
+    def real(self, value: float) -> None:
+        self.extend(struct.pack("<d", value))
+
+    def blob(self, data: bytes | memoryview) -> None:
+        self.count(len(data))
+        self.extend(data)
+
+    def text(self, value: str) -> None:
+        self.blob(value.encode(errors="surrogatepass"))
+
+    def squeezed(self, data: bytes, level: int) -> None:
+        smaller = zstandard.compress(data, level) if len(data) > 32 else data
+        self.count(len(data))
+        if data:
+            self.blob(min(data, smaller, key=len))
+
+    def array(self, values: np.ndarray) -> None:
+        """A 1-D array whose length and type the reader will know."""
+        if len(values) >= FEW:
+            self.blob(
+                standalone.simple_compress(np.require(values, None, "CAW"), ChunkConfig(enable_8_bit=True))
+            )
+        else:
+            for value in values.view(f"i{values.itemsize}").tolist():
+                self.integer(value)
+
+    def sparse(self, values: np.ndarray, present: np.ndarray) -> None:
+        """Some of an array's values, with their rows."""
+        rows = np.flatnonzero(present)
+        self.count(len(rows))
+        self.array(np.diff(rows, prepend=-1))
+        self.array(values[rows])
+
+
+class Reader:
+    def __init__(self, data: bytes) -> None:
+        self._data, self._at = bytes(data), 0
+
+    @property
+    def finished(self) -> bool:
+        return self._at == len(self._data)
+
+    def take(self, size: int) -> bytes:
+        check(size <= len(self._data) - self._at, "length")
+        self._at += size
+        return self._data[self._at - size : self._at]
+
+    def count(self, most: int) -> int:
+        value = 0
+        for shift in range(0, 70, 7):
+            (byte,) = self.take(1)
+            value |= (byte & 127) << shift
+            if byte < 128:
+                break
+        check(byte < 128 and value <= most, "count")
+        return value
+
+    def integer(self) -> int:
+        value = self.count(2**64 - 1)
+        return value >> 1 ^ -(value & 1)
+
+    def real(self) -> float:
+        (value,) = struct.unpack("<d", self.take(8))
+        return value
+
+    def blob(self) -> bytes:
+        return self.take(self.count(len(self._data)))
+
+    def text(self) -> str:
+        try:
+            return self.blob().decode(errors="surrogatepass")
+        except UnicodeError:
+            check(False, "name")
+            raise
+
+    def squeezed(self, most: int) -> bytes:
+        size = self.count(most)
+        data = self.blob() if size else b""
+        if len(data) == size:
+            return data
+        # In pieces, so that memory follows what is really there and not what is claimed.
+        source, whole = zstandard.ZstdDecompressor().stream_reader(data), bytearray()
+        try:
+            while len(whole) <= size and (piece := source.read(min(size + 1, _PIECE))):
+                whole += piece
+        except zstandard.ZstdError:
+            whole.clear()
+        check(size and len(whole) == size, "zstd frame")
+        return bytes(whole)
+
+    def array(self, length: int, dtype: np.dtype | type = np.int64) -> np.ndarray:
+        values = np.empty(length, dtype)
+        if length < FEW:
+            few = np.array([self.integer() for _ in range(length)], np.int64)
+            return few.astype(f"i{values.itemsize}").view(dtype)
+        data = self.blob()
+        try:
+            filled = standalone.simple_decompress_into(data, values).n_processed
+        except (RuntimeError, TypeError):
+            filled = 0
+        check(filled == length, "pcodec stream")
+        return values
+
+    def sparse(self, length: int, dtype: np.dtype | type = np.int64) -> tuple[np.ndarray, np.ndarray]:
+        """Increasing rows below `length`, and their values."""
+        gaps = self.array(self.count(length))
+        check(((gaps > 0) & (gaps <= length)).all() and gaps.sum() <= length, "row")
+        return np.cumsum(gaps) - 1, self.array(len(gaps), dtype)
