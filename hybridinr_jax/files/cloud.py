@@ -44,9 +44,37 @@ class Cloud:
 
 
 @dataclass(frozen=True)
+class Extras:
+    """What a file holds besides its points, which a conversion must carry over or be told to drop."""
+
+    comments: tuple[bytes, ...] = ()
+    others: tuple[str, ...] = ()  # names, such as "face" or "crs"
+
+
+@dataclass(frozen=True)
+class Holds:
+    """What a format can take from another."""
+
+    types: tuple[str, ...]  # of columns, by preference; the last is the one to round to
+    names: tuple[str, ...] | None = None  # of attributes, if not any
+    comments: bool = False
+    gridded: bool = False  # positions must be 32-bit integers with a scale and an offset
+
+
+@dataclass(frozen=True)
 class ReadOptions:
     """What settles a file that can be read in more than one way."""
 
     columns: str | None = None  # a count ("5") or names ("id,x,y,z"), for .bin, .npy and text
     decimal: Literal["point", "comma"] | None = None  # the decimal mark of a text file
     strict: bool = False  # refuse to guess, because the caller will discard something
+
+    @property
+    def names(self) -> list[str]:
+        """The column names, if `columns` gives names and not a count."""
+        if self.columns is None or self.columns.isdecimal():
+            return []
+        names = [name.strip() for name in self.columns.split(",")]
+        if not {"x", "y", "z"} <= {name.lower() for name in names}:
+            raise CodecError("--columns takes a count, or names that include x, y and z, as in id,x,y,z")
+        return names

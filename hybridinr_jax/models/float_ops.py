@@ -37,9 +37,13 @@ def straight_through(exact: jax.Array, rounded: jax.Array) -> jax.Array:
     return exact + jax.lax.stop_gradient(rounded - exact)
 
 
+def clipped(tensor: jax.Array) -> jax.Array:
+    limit = limit_of(tensor) / WEIGHT_ONE  # type: ignore[arg-type]
+    return jnp.clip(tensor, -limit, limit)
+
+
 def quantised(tensor: jax.Array) -> jax.Array:
-    limit = limit_of(tensor)  # type: ignore[arg-type]
-    return straight_through(tensor, jnp.clip(jnp.round(tensor * WEIGHT_ONE), -limit, limit) / WEIGHT_ONE)
+    return straight_through(tensor, jnp.round(clipped(tensor) * WEIGHT_ONE) / WEIGHT_ONE)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2))

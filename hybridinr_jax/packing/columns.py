@@ -96,7 +96,7 @@ def write_column(out: Writer, table: Table, column: int, quantised: Quantised, p
         for number in plan.argument, plan.memory, plan.key + 1, *(guide + 1 for guide in plan.guides):
             out.count(number)
         known = Known.of(quantised.index)
-        out.extend(model.encode(known, table.evidence(column, plan)))
+        out.blob(model.encode(known, table.evidence(column, plan)))
         write_remainder(out, quantised.grid, quantised.index, values)
     table.add(column, values, known)
 
@@ -121,7 +121,7 @@ def read_column(source: Reader, table: Table, column: int, dtype: np.dtype) -> N
         }
         check(usable[method] and all(other in table.known for other in (key, *guides)), "prediction")
         plan = Plan(method, argument, memory, key, tuple(guides))
-        known = model.decode(source, table.rows, table.evidence(column, plan))
+        known = model.decode(source.blob(), table.rows, table.evidence(column, plan))
         values = read_remainder(source, known.index[:-1], dtype)
     table.add(column, values, known)
 

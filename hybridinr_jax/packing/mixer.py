@@ -1,125 +1,111 @@
-"""Adaptive coding of one whole number: six contexts vote on each of its binary decisions."""
+"""Adaptive coding of one whole number, as a few symbols of 16 values.
+
+Each of six contexts owns a row of 16 logits. Their sum gives the symbol's frequencies, and every
+symbol moves the six rows one step down the gradient of its own cost. All of it is integer.
+"""
+
+import math
 
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 
+from hybridinr_jax.kernels.coder import _LOW, _POSITION, _RANGE, _REFILL, _WINDOW, _read, _write
 from hybridinr_jax.kernels.jit import inlined
-from hybridinr_jax.packing.bits import transfer
+from hybridinr_jax.kernels.vector import LANES, load, maximum, minimum, narrow, store, total, where, wide
 
 CONTEXTS = 6
-LOGIT_LIMIT = 2815
-COUNT_LIMIT = 255
-WEIGHT_SETS = 16
-# Products and quotients only, so that the tables are the same on every machine.
-_ODDS = np.cumprod(np.r_[1.0, np.full(LOGIT_LIMIT, 255 / 256)])
-_LIKELY = np.floor(65536 / (1 + _ODDS)).astype(np.int32)
-SQUASH = np.r_[65536 - _LIKELY[:0:-1], _LIKELY]
-STRETCH = (np.searchsorted(SQUASH, np.arange(8, 65536, 16)) - LOGIT_LIMIT).astype(np.int16)
-RATE = (2 * 65536 // (2 * np.arange(COUNT_LIMIT + 1) + 3)).astype(np.int32)
-TRUST = np.searchsorted([1, 2, 3, 5, 9, 20, 64], np.arange(COUNT_LIMIT + 1), side="right").astype(np.uint8)
-LOW, HIGH, CODE, AT, RAW_AT = range(5)  # The coder's state.
-_ZERO, _LONGER, _UP, _DOWN, _SIGN, _DIGIT = range(6)
+ONE = 1 << 16  # A logit that doubles a frequency.
+MOST_BYTES = 96  # More than any one number can take.
+import os
+_A, _B, _C = eval(os.environ.get("RT", "500,10,4"))
+RATES = np.array([_B + _A * _C // (_C + count) for count in range(256)], np.int32)  # In 1,024ths.
+_LANE = np.arange(LANES, dtype=np.int32)
 U = np.uint64
 
 
-def new_weights() -> np.ndarray:
-    return np.full(WEIGHT_SETS * CONTEXTS * 8, 65536 // 4, np.int32)
+def new_model(count: int) -> tuple[np.ndarray, ...]:
+    """For `count` numbers: the rows of logits, how often each was used, and room for one row of frequencies."""
+    rows = 1 << min(15, count.bit_length() + 3)
+    logits = np.zeros((rows + 1) * LANES, np.int32)
+    aligned = logits[-logits.ctypes.data % 64 // 4 :][: rows * LANES]  # One cache line a row.
+    return aligned, np.zeros(rows, np.uint8), np.zeros(LANES, np.int32), _LANE.copy()
 
 
 @inlined
-def bit_length(value: int) -> int:
-    """Of the value's 64 bits, taken as unsigned."""
-    return 64 - leading_zeros(value)
+def _narrow_range(coder: tuple, start: int, width: int, decoding: bool) -> None:
+    state, buffer = coder
+    low = state[_LOW] - start if decoding else state[_LOW] + start
+    while width < 1 << _WINDOW - _REFILL:
+        low = _read(buffer, state[_POSITION], low) if decoding else _write(buffer, state[_POSITION], low)
+        width <<= _REFILL
+        state[_POSITION] += _REFILL // 8
+    state[_LOW], state[_RANGE] = low, width
 
 
 @inlined
-def code_decision(
-    bit: int, node: int, weight_set: int, hashes: np.ndarray, model: tuple, coder: tuple, decoding: bool
-) -> int:
-    counters, weights = model
-    state, data, _ = coder
-    mask, total = len(counters) - 1, 0
-    for c in range(CONTEXTS):
-        counter = np.int64(counters[U(hashes[c] + node & mask)])
-        weight = weights[U((weight_set * CONTEXTS + c) * 8 + TRUST[U(counter & 255)])]
-        total += np.int64(weight) * STRETCH[U((counter >> 20) + 2048)]
-    one = np.int64(SQUASH[U(min(max(total >> 16, -LOGIT_LIMIT), LOGIT_LIMIT) + LOGIT_LIMIT)])
-
-    low, high = state[LOW], state[HIGH]
-    middle = low + ((high - low) * one >> 16)
+def _code_raw(value: int, bits: int, coder: tuple, decoding: bool) -> int:
+    unit = coder[0][_RANGE] >> bits
     if decoding:
-        bit = np.int64(state[CODE] <= middle)
-    low, high = low if bit else middle + 1, middle if bit else high
-    while low >> 24 == high >> 24:
-        at = state[AT]
-        if decoding:
-            state[CODE] = state[CODE] << 8 & 0xFFFFFFFF | (data[at + 4] if at + 4 < len(data) else 0)
-        elif at < len(data):
-            data[at] = low >> 24
-        state[AT], low, high = at + 1, low << 8 & 0xFFFFFFFF, high << 8 & 0xFFFFFFFF | 255
-    state[LOW], state[HIGH] = low, high
-
-    error, target = (bit << 16) - one, (bit << 24) - (1 << 23) - bit
-    if abs(error) > 16:
-        for c in range(CONTEXTS):
-            slot = U(hashes[c] + node & mask)
-            counter = np.int64(counters[slot])
-            count, chance = counter & 255, counter >> 8
-            weights[U((weight_set * CONTEXTS + c) * 8 + TRUST[U(count)])] += (
-                STRETCH[U((counter >> 20) + 2048)] * error + (1 << 15) >> 16
-            )
-            counters[slot] = chance + ((target - chance) * RATE[U(count)] >> 16) << 8 | min(
-                count + 1, COUNT_LIMIT
-            )
-    return bit
+        value = min(np.int64(U(coder[0][_LOW]) // U(unit)), (1 << bits) - 1)
+    _narrow_range(coder, value * unit, unit, decoding)
+    return value
 
 
 @inlined
-def code_number(
-    value: int, usual: int, digits: int, hashes: np.ndarray, model: tuple, coder: tuple, decoding: bool
+def _code_symbol(
+    symbol: int, symbols: int, node: int, hashes: tuple, model: tuple, coder: tuple, decoding: bool
 ) -> int:
-    """Code zero or not; the length, in unary from `usual`; the sign; the first `digits` bits; the rest raw."""
+    logits, uses, frequencies, lanes = model
+    mask, lane = len(uses) - 1, load(lanes, 0)
+    logit = lane * 0 + 10 * ONE
+    for c in range(CONTEXTS):
+        logit += load(logits, (hashes[c] + node & mask) * LANES)
+    logit = minimum(maximum(logit, 0), 26 * ONE - 1)
+    # Two to the power of the logit, with a straight line between whole powers.
+    frequency = where(lane < symbols, ((logit & ONE - 1 | ONE) << 9) >> 25 - (logit >> 16), 0)
+    whole = np.int64(total(frequency))
+    unit = np.int64(U(coder[0][_RANGE]) // U(whole))
+    store(frequencies, 0, frequency)
+    if decoding:
+        symbol, below = 0, 0
+        for k in range(LANES - 1):
+            below += frequencies[k] * unit
+            symbol += below <= coder[0][_LOW]
+        symbol = min(symbol, symbols - 1)
+    start = np.int64(total(where(lane < symbol, frequency, 0)))
+    _narrow_range(coder, start * unit, frequencies[U(symbol)] * unit, decoding)
+
+    gradient = ((lane == symbol) << 16) - narrow(wide(frequency) * np.int64(U(1 << 46) // U(whole)) >> 30)
+    for c in range(CONTEXTS):
+        row = hashes[c] + node & mask
+        count = uses[U(row)]
+        store(logits, row * LANES, load(logits, row * LANES) + (gradient * RATES[count] + 512 >> 10))
+        uses[U(row)] = min(count + 1, 255)
+    return symbol
+
+
+@inlined
+def code_number(value: int, deep: bool, hashes: tuple, model: tuple, coder: tuple, decoding: bool) -> int:
+    """Code the length of its magnitude, then its sign with three bits, then the rest: raw unless `deep`."""
     size = abs(value)
-    wanted = bit_length(size)
-    phase, length, negative, top, left = _ZERO, usual, 0, 1, 0
-    # One call serves every phase, which keeps the compiled code small.
-    while True:
-        if phase == _ZERO:
-            bit, node, weight_set = wanted != 0, 0, min(usual, 4) + 7
-        elif phase == _LONGER:
-            bit, node, weight_set = wanted > length, 5 * length, 1
-        elif phase == _UP:
-            bit, node, weight_set = wanted > length, 5 * length + 1, 2 if length == usual + 1 else 12
-        elif phase == _DOWN:
-            bit, node, weight_set = wanted < length, 5 * length + 2, 3 if length == usual else 13
-        elif phase == _SIGN:
-            bit, node, weight_set = value < 0, 5 * length + 3, 4
+    wanted, length, symbol = 64 - leading_zeros(size), 0, 15
+    while symbol == 15:
+        symbol = _code_symbol(min(wanted - length, 15), min(65 - length, 16), length, hashes, model, coder, decoding)
+        length += symbol
+    if length == 0:
+        return 0
+    # The sign takes the place of the leading one.
+    word, found, left = size ^ np.int64(value > 0) << length - 1, 0, length
+    while left:
+        modelled = deep or left == length
+        bits = min(left, 4 if modelled else 16)
+        left -= bits
+        part = word >> left & (1 << bits) - 1
+        if modelled:
+            node = ((found * 64 + left) * 64 + length) * 0x2545F4914F6CDD1D >> 40
+            part = _code_symbol(part, 1 << bits, node, hashes, model, coder, decoding)
         else:
-            bit, weight_set = size >> left & 1 != 0, 5 if top == 1 else 6 if top < 4 else 7
-            node = 5 * length + 4 + (2 * top + negative - 2) * (1 if top == 1 else 0x9E3779B1) * 1021
-        answer = code_decision(np.int64(bit), node, weight_set, hashes, model, coder, decoding)
-        if phase == _ZERO:
-            if not answer:
-                return 0
-            phase = _LONGER
-        elif phase < _SIGN:
-            if phase == _LONGER:
-                phase, length = _UP if answer else _DOWN, length + answer
-            elif answer:
-                length += 1 if phase == _UP else -1
-            else:
-                phase = _SIGN
-            if length == 1 or length == 64:
-                phase = _SIGN
-        else:
-            if phase == _SIGN:
-                phase, negative, left = _DIGIT, answer, length - 1
-            else:
-                top = 2 * top + answer
-            if left == 0 or length - 1 - left == digits:
-                break
-            left -= 1
-    state, _, raw = coder
-    size = top << left | transfer(raw, state[RAW_AT], 0 if decoding else size, left)
-    state[RAW_AT] += left
-    return -size if negative else size
+            part = _code_raw(part, bits, coder, decoding)
+        found = found << bits | part
+    size = found | 1 << length - 1
+    return -size if found == size else size

@@ -5,16 +5,20 @@ uses float64 sums, products and quotients in a fixed order, so it is the same on
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
+from hybridinr_jax.kernels.coder import _POSITION, Coder
 from hybridinr_jax.kernels.jit import compiled, inlined
-from hybridinr_jax.packing.mixer import AT, CONTEXTS, LOW, RAW_AT, bit_length, code_number, new_weights
-from hybridinr_jax.packing.wire import Reader, Writer, check
+from hybridinr_jax.packing.mixer import MOST_BYTES, code_number, new_model
 
 GUIDES = 3
 FEATURES = 12
-MEMORIES = (0.0, 0.9, 0.98, 0.998)  # What a fit keeps of its past at each row. The first means no fit.
+MEMORIES = (0.0, 0.9, 0.98, 0.995)  # What a fit keeps of its past at each row. The first means no fit.
 _TINY = 1e-30  # Keeps decaying sums away from subnormal numbers, which some processes flush to zero.
 U = np.uint64
 
@@ -59,44 +63,35 @@ def chain(count: int, lag: int) -> References:
     return References(rows, np.array([[0, 1, 0, 0]], np.float32))
 
 
-def _run(
-    column: Known, evidence: Evidence, rows: np.ndarray, data: np.ndarray, raw: np.ndarray, decoding: bool
-) -> np.ndarray:
-    state = np.array([0, 2**32 - 1, int.from_bytes(data[:4].tobytes().ljust(4, b"\0")), 0, 0])
-    counters = np.zeros(1 << min(20, len(column.index).bit_length() + 5), np.int32)
+def _run(column: Known, evidence: Evidence, rows: np.ndarray, coder: Coder) -> bool:
     references, guides = evidence.references, evidence.guides
-    _code_rows(
+    return _code_rows(
         (column.index, column.errors, rows),
         (references.rows, references.shares, evidence.key, evidence.distance),
-        (*(guide.index for guide in guides),),
-        (*(guide.errors for guide in guides),),
+        tuple(guide.index for guide in guides),
+        tuple(guide.errors for guide in guides),
         MEMORIES[evidence.memory],
-        (counters, new_weights()),
-        (state, data, raw),
-        decoding,
+        new_model(len(rows)),
+        (coder.state, coder.buffer),
+        coder.decoding,
     )
-    return state
 
 
 def encode(column: Known, evidence: Evidence, rows: np.ndarray | None = None) -> bytes:
     """Fills `column.errors`. A trial codes only some `rows`."""
     rows = np.arange(len(column.index) - 1) if rows is None else rows
-    for room in 12, 524:  # Bytes a row. No number takes over 130 decisions, nor a decision over 4 bytes.
-        data, raw = np.zeros(room * len(rows), np.uint8), np.zeros(8 * len(rows), np.uint8)
-        state, out = _run(column, evidence, rows, data, raw, False), Writer()
-        if state[AT] < len(data):
+    for room in 12, MOST_BYTES:
+        coder = Coder()
+        coder.buffer = np.empty(room * len(rows) + MOST_BYTES, np.uint8)
+        if _run(column, evidence, rows, coder):
             break
-    data[state[AT]] = (state[LOW] >> 24) + 1
-    out.blob(data[: state[AT] + 1].data)
-    out.blob(raw[: (state[RAW_AT] + 7) // 8].data)
-    return bytes(out)
+    return coder.finish()
 
 
-def decode(source: Reader, count: int, evidence: Evidence) -> Known:
+def decode(payload: bytes, count: int, evidence: Evidence) -> Known:
+    """Any payload decodes to something, in time proportional to `count`."""
     column = Known.of(np.zeros(count, np.int64))
-    data, raw = (np.frombuffer(source.blob(), np.uint8).copy() for _ in range(2))
-    state = _run(column, evidence, np.arange(count), data, raw, True)
-    check(state[AT] + 1 == len(data) and (state[RAW_AT] + 7) // 8 == len(raw), "column")
+    _run(column, evidence, np.arange(count), Coder(payload))
     return column
 
 
@@ -109,8 +104,8 @@ def encode_series(values: np.ndarray) -> bytes:
     return encode(Known.of(values), _alone(len(values)))
 
 
-def decode_series(source: Reader, count: int) -> np.ndarray:
-    return decode(source, count, _alone(count)).index[:-1]
+def decode_series(payload: bytes, count: int) -> np.ndarray:
+    return decode(payload, count, _alone(count)).index[:-1]
 
 
 @inlined
@@ -129,22 +124,38 @@ def _hash(slot: int, a: int, b: int, c: int) -> int:
     return (((a * 0x2545F4914F6CDD1D + b) * 0x5851F42D4C957F2D + c) * 8 + slot) * 0x14057B7EF767814F >> 40
 
 
+@intrinsic
+def _blend(_: Any, fit: Any, row: Any, keep: Any, other: Any, share: Any) -> Any:
+    """`fit[row] = fit[row] * keep + (fit[other] * share + _TINY)`, which Numba would not vectorise."""
+    vector = ir.VectorType(ir.DoubleType(), FEATURES)
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        data = context.make_array(fit)(context, builder, values[0]).data
+
+        def address(row: Any) -> Any:
+            return builder.bitcast(builder.gep(data, [builder.mul(row, row.type(FEATURES))]), vector.as_pointer())
+
+        def product(row: Any, factor: Any) -> Any:
+            one = builder.insert_element(vector(None), factor, ir.IntType(32)(0))
+            repeated = builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), FEATURES)(None))
+            return builder.fmul(builder.load(address(row), typ=vector, align=8), repeated)
+
+        added = builder.fadd(product(*values[3:]), vector([_TINY] * FEATURES))
+        builder.store(builder.fadd(product(*values[1:3]), added), address(values[1]), align=8)
+
+    return types.none(fit, types.int64, types.float64, types.int64, types.float64), build
+
+
 @inlined
 def _refit(fit: np.ndarray, target: float, weight: float, memory: float) -> None:
     """Add a row to the normal equations, and take one Gauss-Seidel sweep towards their solution."""
-    features, weights, slopes, inverses = FEATURES, FEATURES + 1, FEATURES + 2, FEATURES + 3
+    features, weights, slopes = FEATURES, FEATURES + 1, FEATURES + 2
+    _blend(fit, slopes, memory, features, weight * target)
     for j in range(FEATURES):
-        scaled = fit[features, j] * weight
-        for k in range(FEATURES):
-            fit[j, k] = fit[j, k] * memory + (scaled * fit[features, k] + _TINY)
-        fit[slopes, j] = fit[slopes, j] * memory + (scaled * target + _TINY)
-    for j in range(FEATURES):
-        fit[inverses, j] = 1.0 / (fit[j, j] + 0.5)
-    for j in range(FEATURES):
-        change = fit[slopes, j] * fit[inverses, j]
+        _blend(fit, j, memory, features, weight * fit[features, j])
+        change = fit[slopes, j] * (1.0 / (fit[j, j] + 0.5))
         fit[weights, j] += change
-        for k in range(FEATURES):
-            fit[slopes, k] -= change * fit[j, k]
+        _blend(fit, slopes, 1.0, j, -change)
 
 
 @compiled
@@ -157,14 +168,14 @@ def _code_rows(
     model: tuple,
     coder: tuple,
     decoding: bool,
-) -> None:
+) -> bool:
     values, errors, rows = column
     references, shares, key, distance = sides
-    hashes, fit = np.zeros(CONTEXTS, np.int64), np.zeros((FEATURES + 4, FEATURES))
+    fit = np.zeros((FEATURES + 3, FEATURES))
     usual, last, before = 0.0, 0, 0
     for i in rows:
-        if coder[0][AT] >= len(coder[1]):
-            return
+        if not decoding and coder[0][_POSITION] + MOST_BYTES > len(coder[1]):
+            return False
         r0, r1, r2, r3 = U(references[i, 0]), U(references[i, 1]), U(references[i, 2]), U(references[i, 3])
         base = values[r0]
         d1, d2, d3 = values[r1] - base, values[r2] - base, values[r3] - base
@@ -186,8 +197,8 @@ def _code_rows(
                 steady = min(a, b, c) > 1 / 32 and max(a, b, c) < 32
                 a, b, c = base * a, values[r1] * b, values[r2] * c
                 fit[FEATURES, 9] = a - base if steady else 0.0
-                fit[FEATURES, 10] = a - b if steady else 0.0
-                fit[FEATURES, 11] = (a - b) - (b - c) if steady else 0.0
+                fit[FEATURES, 10] = a - b + d1 if steady else 0.0
+                fit[FEATURES, 11] = (a - b) - (b - c) + d1 + d1 - d2 if steady else 0.0
             for j in range(FEATURES):
                 guess += fit[FEATURES, j] * fit[FEATURES + 1, j]
             if not abs(guess) < 2.0**62:
@@ -204,26 +215,24 @@ def _code_rows(
             _level(abs(guide_errors[2][i])),
         )
         category = key[i] * 65599 + key[r0]
-        hashes[0] = _hash(0, scale, _level(usual) >> 1, np.int64((guess - step) * 4.0))
-        hashes[1] = _hash(1, g0, g1 >> 1, scale >> 2)
-        hashes[2] = _hash(2, category, scale >> 1, 0)
+        h0 = _hash(0, scale, _level(usual) >> 1, np.int64((guess - step) * 4.0))
+        h1 = _hash(1, g0, g1 >> 1, scale >> 2)
+        h2 = _hash(2, category, scale >> 1, 0)
         if memory:
-            hashes[3] = _hash(3, _signed_level(guess), _signed_level(d1 - guess) >> 1, key[i])
-            hashes[4] = _hash(4, base + step, 0, 0)
-            hashes[5] = _hash(5, _signed_level(e0) >> 1, _signed_level(e1) >> 1, g2 >> 1)
+            h3 = _hash(3, _signed_level(guess), _signed_level(d1 - guess) >> 1, key[i])
+            h4 = _hash(4, base + step, 0, 0)
+            h5 = _hash(5, _signed_level(e0) >> 1, _signed_level(e1) >> 1, g2 >> 1)
         else:
-            hashes[3] = _hash(3, base * 65599 + d1, d2, d3)
-            hashes[4] = _hash(4, base, guides[0][i], key[i])
-            hashes[5] = _hash(5, last, before, g0 >> 1)
-        length = max(1, min(63, scale // 2 - 2)) if memory else min(63, max(1, bit_length(abs(last))))
-        error = code_number(
-            values[i] - base - step, length, 3 if memory else 63, hashes, model, coder, decoding
-        )
+            h3 = _hash(3, base * 65599 + d1, d2, d3)
+            h4 = _hash(4, base, guides[0][i], key[i])
+            h5 = _hash(5, last, before, g0 >> 1)
+        error = code_number(values[i] - base - step, not memory, (h0, h1, h2, h3, h4, h5), model, coder, decoding)
         values[i] = base + step + error
         miss = np.float64(step + error) - guess
         errors[i] = miss if abs(miss) > 2.0**-20 else 0.0
         usual += (min(abs(miss), 4.0 * usual + 2.0) - usual) * 0.0625 + _TINY
         if error:
             last, before = error, last
-        if memory:
+        if memory and (memory < 0.99 or i & 3 == 0):
             _refit(fit, miss, 1.0 / (miss * miss + usual * usual + 0.25), memory)
+    return True

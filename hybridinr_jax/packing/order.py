@@ -46,7 +46,7 @@ def write_order(out: Writer, cells: np.ndarray) -> None:
         places[rows] = np.arange(len(rows))
         _exchange_ranks(places, False)
         out.count(2 * sort + 1)
-        out.extend(encode_series(places))
+        out.blob(encode_series(places))
 
 
 def read_order(source: Reader, distinct: np.ndarray, most_rows: int) -> np.ndarray:
@@ -64,7 +64,7 @@ def read_order(source: Reader, distinct: np.ndarray, most_rows: int) -> np.ndarr
     if sort:
         cells = cells.take(_sorted_rows(cells, sort), axis=0)
     if ranked:
-        ranks = decode_series(source, len(cells))
+        ranks = decode_series(source.blob(), len(cells))
         check(((ranks >= 0) & (ranks < np.arange(len(ranks), 0, -1))).all(), "order")
         _exchange_ranks(ranks, True)
         cells = cells.take(ranks, axis=0)

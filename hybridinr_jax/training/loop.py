@@ -27,17 +27,18 @@ def occupancy_bits(network: Hybrid, inputs: tuple[Input, ...], batch: Sample, ro
 def descend(
     loss: Callable[[Any, Any], jax.Array],
     optimiser: optax.GradientTransformation,
+    project: Callable[[Any], Any],
     state: State,
     batches: Any,
     rates: jax.Array,
 ) -> tuple[State, jax.Array]:
-    """Take a step for each batch and rate. Return the new state and the losses."""
+    """Take a step for each batch and rate, and `project` it into bounds. Return the new state and the losses."""
 
     def step(state: State, data: tuple[Any, jax.Array]) -> tuple[State, jax.Array]:
         batch, rate = data
         value, gradients = jax.value_and_grad(loss)(state.parameters, batch)
         updates, moments = optimiser.update(gradients, state.optimiser, state.parameters)
-        return State(jax.tree.map(lambda p, u: p - rate * u, state.parameters, updates), moments), value
+        return State(project(jax.tree.map(lambda p, u: p - rate * u, state.parameters, updates)), moments), value
 
     return jax.lax.scan(step, state, (batches, rates))
 

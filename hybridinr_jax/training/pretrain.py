@@ -21,6 +21,7 @@ from hybridinr_jax.geometry import model, octree
 from hybridinr_jax.geometry.model import REFINED, Model
 from hybridinr_jax.kernels.program import Input
 from hybridinr_jax.models.export import export
+from hybridinr_jax.models.float_ops import clipped
 from hybridinr_jax.models.hybrid import Hybrid, as_floats, variables_of, with_weights
 from hybridinr_jax.models.sample import Sample
 from hybridinr_jax.training import optimisers, samples
@@ -56,7 +57,7 @@ def pretrain(config: ConfigDict, corpus: Corpus) -> Iterator[Round]:
     def bits(weights: Any, batch: Sample, rounding: bool = True) -> jax.Array:
         return occupancy_bits(with_weights(network, weights), inputs, batch, rounding)
 
-    train = jax.jit(partial(descend, bits, optimiser))
+    train = jax.jit(partial(descend, bits, optimiser, partial(jax.tree.map, clipped)))
     validate = jax.jit(lambda w, batches, rounding: jax.lax.map(partial(bits, w, rounding=rounding), batches), static_argnums=2)
     draw = partial(_draw, config, corpus, inputs, config.architecture.schedule)
     folder = _claim(output_of(config), config)

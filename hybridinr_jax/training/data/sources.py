@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import trimesh
@@ -36,7 +37,7 @@ class Source:
 def load(path: Path) -> Mesh:
     """A mesh of unit area, or a scan (no faces) in cells of its own grid."""
     scene = trimesh.load_scene(path, process=False, skip_materials=True)
-    parts = scene.dump()
+    parts: list[Any] = scene.dump()
     surfaces = [part for part in parts if len(getattr(part, "faces", ()))]
     vertices = np.concatenate([part.vertices for part in surfaces or parts])
     if not surfaces:

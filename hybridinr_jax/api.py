@@ -1,0 +1,228 @@
+"""The Python API, which the commands use too. Heavy modules load on the first call that needs them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+
+from hybridinr_jax.errors import CodecError
+from hybridinr_jax.packing.types import Mode
+from hybridinr_jax.stream.container import Reader, Stream, reading
+from hybridinr_jax.stream.names import printable, suffix_of
+from hybridinr_jax.stream.outputs import describe
+from hybridinr_jax.stream.records import Box
+from hybridinr_jax.stream.summary import Extracted, Info, summarise
+from hybridinr_jax.stream.workers import Runtime, Workers
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
+    from hybridinr_jax.files.cloud import Cloud
+    from hybridinr_jax.geometry.model import Model
+    from hybridinr_jax.stream.encoder import Job
+    from hybridinr_jax.stream.frames import Frames, Points
+
+PathLike = str | os.PathLike[str]
+
+
+class RunOptions(TypedDict, total=False):
+    backend: str
+    threads: int | None
+    scheduler: str | None
+    progress: Callable[[float], None] | None
+
+
+class EncodeOptions(RunOptions, total=False):
+    preset: str
+    config: PathLike | ConfigDict | None
+    models: Sequence[PathLike | Model] | None
+    geometry_only: bool
+    step: float | None
+    any_order: bool
+    time_budget: float | None
+    verify: bool
+    columns: str | None
+    decimal: Literal["point", "comma"] | None
+
+
+def encode(
+    inputs: PathLike | Sequence[PathLike],
+    output: PathLike | None = None,
+    *,
+    force: bool = False,
+    **options: Unpack[EncodeOptions],
+) -> Info:
+    """Encode files and folders. The output is by default the one input's name with `.hpc` added."""
+    paths = _paths(inputs)
+    if output is None and len(paths) != 1:
+        raise CodecError("there is not exactly one input; name the stream with --output")
+    with _clear_errors():
+        for path in paths:  # before anything slow is imported
+            path.stat()
+        with _job(**options) as job:
+            from hybridinr_jax.stream.encoder import encode_files
+
+            named = paths[0] if paths and paths[0].name not in ("", "..") else Path(*paths[:1]).resolve()
+            return encode_files(paths, _output(output, f"{named}.hpc"), force, job)
+
+
+def save(
+    clouds: Points | Sequence[Points],
+    output: PathLike,
+    *,
+    force: bool = False,
+    **options: Unpack[EncodeOptions],
+) -> Info:
+    """Encode an [N, 3] array, a Cloud, or a sequence of them into a file."""
+    from hybridinr_jax.stream.encoder import encode_clouds
+    from hybridinr_jax.stream.frames import cloud_sources
+
+    with _clear_errors(), _job(**options) as job:
+        return encode_clouds(*cloud_sources(clouds), _output(output, ""), force, job)
+
+
+def compress(clouds: Points | Sequence[Points], **options: Unpack[EncodeOptions]) -> bytes:
+    """As `save`, in memory."""
+    from hybridinr_jax.stream.encoder import encode_in_memory
+    from hybridinr_jax.stream.frames import cloud_sources
+
+    with _clear_errors(), _job(**options) as job:
+        return encode_in_memory(*cloud_sources(clouds), job)
+
+
+def open(stream: Stream, *, box: Box | None = None, **options: Unpack[RunOptions]) -> Frames:
+    """The frames of a stream, as a sequence of Clouds that are decoded when asked for."""
+    from hybridinr_jax.stream.frames import Frames
+
+    with _clear_errors():
+        return Frames(stream, _checked(box), Runtime(**options))
+
+
+def decompress(stream: Stream, **options: Unpack[RunOptions]) -> list[Cloud]:
+    """Every frame of a stream."""
+    with open(stream, **options) as frames:
+        return list(frames)
+
+
+def decode(
+    stream: Stream,
+    output: PathLike | None = None,
+    *,
+    frames: slice | None = None,
+    only: str | Sequence[str] = (),
+    box: Box | None = None,
+    format: str | None = None,
+    drop: str | Sequence[str] = (),
+    salvage: bool = False,
+    force: bool = False,
+    **options: Unpack[RunOptions],
+) -> Extracted:
+    """Decode to a file or a folder. The output is by default the stream's name without `.hpc`."""
+    from hybridinr_jax.stream.salvage import find_intact
+
+    if salvage and frames:
+        raise CodecError("--salvage cannot count the frames of a damaged stream; choose them with --only")
+    suffix = "." + format.lower().lstrip(".") if format else None
+    with _clear_errors(), closing(Reader(stream)) as reader:
+        lost = find_intact(reader) if salvage else reader.read_index()
+        path = _output(output, "" if output is not None else _decoded_name(stream, reader, suffix))
+        with Workers(Runtime(**options)) as workers:
+            from hybridinr_jax.stream.decoder import Decoder
+            from hybridinr_jax.stream.extract import Selection, extract
+
+            selection = Selection(frames, _strings(only), _checked(box), suffix, _strings(drop))
+            return extract(Decoder(reader, workers), path, selection, force, lost)
+
+
+def verify(stream: Stream, inputs: PathLike | Sequence[PathLike] = (), **options: Unpack[RunOptions]) -> Info:
+    """Decode everything. Raises an error that names what is damaged, or differs from `inputs`."""
+    with _clear_errors(), reading(stream) as reader, Workers(Runtime(**options)) as workers:
+        summary = summarise(reader)
+        from hybridinr_jax.stream import decoder, verify
+
+        verify.verify(decoder.Decoder(reader, workers), _paths(inputs))
+        return summary
+
+
+def info(stream: Stream) -> Info:
+    """What a stream holds, without decoding it."""
+    with _clear_errors(), reading(stream) as reader:
+        return summarise(reader)
+
+
+@contextmanager
+def _job(
+    preset: str = "default",
+    config: PathLike | ConfigDict | None = None,
+    models: Sequence[PathLike | Model] | None = None,
+    geometry_only: bool = False,
+    step: float | None = None,
+    any_order: bool = False,
+    time_budget: float | None = None,
+    verify: bool = True,
+    columns: str | None = None,
+    decimal: Literal["point", "comma"] | None = None,
+    **runtime: Any,
+) -> Iterator[Job]:
+    from hybridinr_jax.configs import presets
+    from hybridinr_jax.files.cloud import ReadOptions
+    from hybridinr_jax.geometry import model
+    from hybridinr_jax.stream.coding import Recipe
+    from hybridinr_jax.stream.encoder import Job
+
+    if time_budget is not None and not time_budget >= 0:
+        raise CodecError("--time-budget must be a number of seconds, 0 or more")
+    if config is None or isinstance(config, str | os.PathLike):
+        config = presets.load(preset, config and os.fspath(config))
+    loaded = (m if isinstance(m, model.Model) else model.load(Path(m)) for m in models or ())
+    recipe = Recipe(config, tuple(m.to_bytes() for m in loaded) or None, time_budget)
+    mode = Mode(bool(geometry_only), None if step is None else float(step), bool(any_order))
+    with Workers(Runtime(**runtime)) as workers:
+        yield Job(recipe, mode, ReadOptions(columns, decimal, strict=mode != Mode()), verify, workers)
+
+
+@contextmanager
+def _clear_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CodecError(describe(error)) from error
+
+
+def _paths(inputs: PathLike | Sequence[PathLike]) -> list[Path]:
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    if "" in paths:
+        raise CodecError("an input's name is empty; name a file or a folder")
+    return [Path(path) for path in paths]
+
+
+def _strings(value: str | Sequence[str]) -> Sequence[str]:
+    return [value] if isinstance(value, str) else value
+
+
+def _output(given: PathLike | None, default: str) -> Path:
+    if not (name := default if given is None else os.fspath(given)):
+        raise CodecError("the output has no name; give one with --output")
+    return Path(name)
+
+
+def _decoded_name(stream: Stream, reader: Reader, suffix: str | None) -> str:
+    if isinstance(stream, bytes) or Path(stream).suffix.lower() != ".hpc":
+        return ""
+    path = Path(stream).with_suffix("")
+    own = suffix_of(reader.frames[0].name) if reader.single and reader.frames else ""
+    if not own or printable(own) != own:
+        return str(path)
+    return str(path.with_suffix("") if path.suffix.lower() == own else path) + (suffix or own)
+
+
+def _checked(box: Box | None) -> Box | None:
+    if box is None:
+        return None
+    (x0, y0, z0), (x1, y1, z1) = (map(float, corner) for corner in box)
+    if not (x0 <= x1 and y0 <= y1 and z0 <= z1):
+        raise CodecError("--box is empty; give its lowest corner and then its highest")
+    return (x0, y0, z0), (x1, y1, z1)

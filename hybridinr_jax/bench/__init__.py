@@ -1,0 +1,1 @@
+"""Measure the codec: the benchmark, the paper's experiments, and the picture of a stream."""

@@ -1,0 +1,1 @@
+"""The programs that users run. Each has a `run()` entry point."""

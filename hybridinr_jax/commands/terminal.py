@@ -1,0 +1,94 @@
+"""What all the commands share: flags, short help, one line for an error, and a progress bar."""
+
+import os
+import re
+import signal
+import sys
+import textwrap
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from absl import flags
+
+from hybridinr_jax.errors import CodecError
+from hybridinr_jax.stream.names import printable
+from hybridinr_jax.stream.outputs import describe
+
+
+def launch(
+    main: Callable[[list[str]], object],
+    usage: str | Callable[[list[str]], str],
+    flag_values: flags.FlagValues = flags.FLAGS,
+) -> NoReturn:
+    """Parse the flags, and call `main` with the other arguments. `--any-order` means `--any_order`."""
+    program, *arguments = sys.argv
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    options = [re.sub(r"^--[\w-]+", lambda m: "--" + m[0][2:].replace("-", "_"), a) for a in arguments[:end]]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are cleared away
+    try:
+        if {"-h", "--help"} & set(options):
+            print((usage if isinstance(usage, str) else usage(options)).strip())
+        else:
+            main(flag_values([program, *options, *arguments[end:]])[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)
+    except KeyboardInterrupt:
+        _fail("interrupted; no output was written", 128 + signal.SIGINT)
+    except Exception as error:
+        if os.environ.get("HYBRIDINR_DEBUG"):
+            raise
+        _fail(_explain(error), 2 if isinstance(error, flags.Error) else 1)
+    sys.exit(0)
+
+
+def _explain(error: Exception) -> str:
+    match error:
+        case CodecError():
+            return str(error)
+        case OSError():
+            return describe(error)
+        case flags.Error():
+            return f"{str(error).rstrip('.')}; see --help"
+        case MemoryError():
+            return "out of memory; close other programs, or use fewer --threads"
+    return (
+        f"internal error ({type(error).__name__}: {error}); set HYBRIDINR_DEBUG=1 for a traceback to report"
+    )
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    note(f"error: {message}")
+    sys.exit(status)
+
+
+def note(message: str) -> None:
+    """One line on the standard error, in place of any progress bar."""
+    print("\r\033[K" * sys.stderr.isatty() + printable(message), file=sys.stderr)
+
+
+def describe_flags(shown: Iterable[flags.Flag]) -> str:
+    """Help lines. A flag's help may start with the name of its value, as in `N: threads to use`."""
+    lines = []
+    for flag in shown:
+        value, text = re.fullmatch(r"(?:(\S+): )?(.*)", flag.help, re.DOTALL).groups()  # type: ignore[union-attr]
+        name = f"-{flag.short_name}, " * bool(flag.short_name) + f"--{flag.name.replace('_', '-')}"
+        start = f"  {name + (f'={value}' if value else ''):<26} "
+        lines.append(textwrap.fill(text, 100, initial_indent=start, subsequent_indent=" " * 29))
+    return "\n".join(lines)
+
+
+@contextmanager
+def progress_bar(label: str, quiet: bool = False) -> Iterator[Callable[[float], None]]:
+    """Gives a function to call with the fraction done. It draws only on a terminal."""
+    if quiet or not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from tqdm import tqdm
+
+    layout = "{desc} {percentage:3.0f}%|{bar}| {remaining} left"
+    with tqdm(
+        total=1.0, desc=label, bar_format=layout, leave=False, delay=0.5, smoothing=0, miniters=0
+    ) as bar:
+        yield lambda fraction: bar.update(max(0.0, min(fraction, 0.999) - bar.n))

@@ -1,0 +1,66 @@
+"""What the codec command prints."""
+
+from dataclasses import asdict
+
+from hybridinr_jax.stream.names import printable, some
+from hybridinr_jax.stream.summary import Extracted, Info
+
+LISTED_ENTRIES = 20
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def contents(info: Info) -> str:
+    kinds = [entry.kind for entry in info.entries]
+    stored = sum(entry.kind == "frame" and entry.stored_as_bytes for entry in info.entries)
+    phrases = [count(info.frames, "frame") + f" ({stored:,} stored as bytes)" * bool(stored)]
+    phrases += [count(kinds.count("file"), "other file")] * ("file" in kinds)
+    phrases += [count(kinds.count("link"), "link") + " (not followed)"] * ("link" in kinds)
+    return ", ".join([*phrases, count(info.points, "point")])
+
+
+def size(info: Info) -> str:
+    ratios = [f"{info.bits_per_point:.3f} bits a point"] if info.bits_per_point else []
+    ratios += [f"{info.bytes / info.input_bytes:.2%} of the input"] if info.input_bytes else []
+    return count(info.bytes, "byte") + f" ({', '.join(ratios)})" * bool(ratios)
+
+
+def losses(info: Info, limit: int) -> str:
+    moved = f"; points moved by at most {info.max_error:.6g}" if info.mode.step else ""
+    return f"discarded {some(info.discarded, limit) or 'nothing'}{moved}"
+
+
+def encoded(info: Info, seconds: float) -> str:
+    skipped = f"; skipped {some(info.skipped)}" if info.skipped else ""
+    return f"{printable(info.output)}: {contents(info)} in {size(info)}, {seconds:.1f} s; {losses(info, 10)}{skipped}"
+
+
+def decoded(result: Extracted, seconds: float) -> str:
+    others = f", {count(result.files - result.frames, 'other file')}" * (result.files > result.frames)
+    return f"{printable(result.output)}: {count(result.frames, 'frame')}{others}, {count(result.points, 'point')}, {seconds:.1f} s"
+
+
+def report(info: Info, name: str, everything: bool) -> str:
+    mode = info.mode
+    switches = ["--geometry-only"] * mode.geometry_only + ["--any-order"] * mode.any_order
+    switches += [f"--step={mode.step}"] * bool(mode.step)
+    lines = [
+        f"{name}: {contents(info)} in {size(info)}",
+        f"mode: {' '.join(switches) or 'lossless'}; {losses(info, len(info.discarded))}",
+        f"models: {some(info.models) or 'none'}; {count(info.gopcs, 'GoPC')}",
+        "",
+        f"{'bytes':>15} {'share':>13}  part",
+        *(f"{n:>15,} {n / info.bytes:>13.1%}  {part}" for part, n in asdict(info.parts).items() if n),
+        "",
+        f"{'bytes':>15} {'points':>13}  name",
+    ]
+    shown = info.entries if everything else info.entries[:LISTED_ENTRIES]
+    for entry in shown:
+        points = entry.kind if entry.points is None else f"{entry.points:,}"
+        remark = " (stored as bytes)" * entry.stored_as_bytes + f" ({entry.tiles} tiles)" * (entry.tiles > 1)
+        lines.append(f"{entry.bytes:>15,} {points:>13}  {entry.name}{remark}")
+    if len(shown) < len(info.entries):
+        lines.append(f"and {len(info.entries) - len(shown):,} more; --list shows them all")
+    return "\n".join(map(printable, lines))

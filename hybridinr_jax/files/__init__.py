@@ -1,0 +1,167 @@
+"""Point cloud files of every format, read into a `Cloud` and written back. See docs/files.md."""
+
+import importlib
+import itertools
+import mmap
+import os
+import re
+import struct
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path, PurePath
+from typing import Protocol, cast
+
+import numpy as np
+from msgspec import DecodeError
+
+from hybridinr_jax.errors import CodecError
+from hybridinr_jax.files import convert
+from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, NotACloud, ReadOptions
+
+__all__ = ["Cloud", "Layout", "NotACloud", "ReadOptions"]
+
+# The module of each format. A format is named for its suffix, but for COPC, which ends in .laz.
+FORMATS = {"ply": "ply", "pcd": "pcd", "las": "las", "laz": "las", "copc": "las", "bin": "kitti", "npy": "npy"}
+FORMATS |= dict.fromkeys(("xyz", "pts", "csv", "txt"), "text")
+SUFFIXES = tuple(f".{name}" for name in FORMATS if name != "copc")
+
+# Files that lie beside scans, with a suffix that a scan could have.
+_SHARED_SUFFIXES = (".txt", ".csv", ".bin", ".npy")
+_COMPANION = (
+    r"calib(ration)?s?|poses?|times(tamps)?|oxts|imu|traj(ector(y|ies))?|(in|ex)trinsics?|cameras"
+    r"|groundtruth|labels?|readme|licen[cs]e"
+)
+
+
+class Format(Protocol):
+    """What the module of a format provides."""
+
+    HOLDS: Holds
+
+    def read(self, data: Buffer, format: str, options: ReadOptions) -> Cloud: ...
+    def write(self, cloud: Cloud, format: str) -> Iterator[Buffer]: ...
+    def is_identical(self, cloud: Cloud) -> bool: ...
+    def geometry_only(self, cloud: Cloud) -> Layout: ...
+    def plain(self, cloud: Cloud) -> Cloud: ...
+    def extras(self, cloud: Cloud) -> Extras: ...
+    def export(self, cloud: Cloud, format: str, comments: Sequence[bytes]) -> Iterator[Buffer]: ...
+
+
+def _module(format: str) -> Format:
+    return cast(Format, importlib.import_module(f"{__name__}.{FORMATS[format]}"))
+
+
+def _format(suffix: str, error: type[CodecError]) -> str:
+    format = suffix.lower().rpartition(".")[2]
+    if f".{format}" not in SUFFIXES:
+        raise error(f"{suffix!r} is not a point cloud format; those are {', '.join(SUFFIXES)}")
+    return format
+
+
+@contextmanager
+def _distrusting_layout() -> Iterator[None]:
+    """A layout comes out of a stream, and so may be anything."""
+    try:
+        yield
+    except (ArithmeticError, AttributeError, DecodeError, LookupError, TypeError, ValueError, struct.error) as error:
+        raise CodecError("the stored description of the file is damaged") from error
+
+
+def holds_points(path: PurePath) -> bool:
+    """Whether a file found in a folder may be a cloud, judging by its name."""
+    suffix = path.suffix.lower()
+    named = re.match(rf"(?i)({_COMPANION})(?![a-z])|.*[._-](pose|calib|info)s?$", path.stem)
+    filed = re.fullmatch(rf"(?i)({_COMPANION})[_\d]*", path.parent.name)
+    return suffix in SUFFIXES and not (suffix in _SHARED_SUFFIXES and (named or filed))
+
+
+def read(source: Path | Buffer, suffix: str | None = None, options: ReadOptions | None = None) -> Cloud:
+    """Read a file, which is mapped into memory, or its bytes. Errors do not name the file."""
+    if isinstance(source, Path):
+        suffix = suffix or source.suffix
+        with source.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            source = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)) if size else b""
+    format = _format(suffix or "", NotACloud)
+    if len(source) == 0 and format != "bin":
+        raise NotACloud("it is empty")
+    return _module(format).read(memoryview(source).cast("B"), format, options or ReadOptions())
+
+
+def write(cloud: Cloud, suffix: str | None = None, drop: Collection[str] = ()) -> Iterator[Buffer]:
+    """The pieces of the file that the cloud came from, or of its conversion to the format of `suffix`.
+
+    A conversion leaves out what `drop` names, and is refused at once if it would lose anything else.
+    """
+    source = cloud.layout.format
+    target = source if source and suffix is None else _format(suffix or ".ply", CodecError)
+
+    def pieces() -> Iterator[Buffer]:
+        with _distrusting_layout():
+            akin = source == target or FORMATS.get(source) == FORMATS[target] == "las"
+            if akin and not (drop and set(drop) & set(extras(cloud))):
+                yield from _module(source).write(cloud, target)
+            else:
+                others = _module(source).extras(cloud) if source else Extras()
+                fitted, comments = convert.fit(plain(cloud), others, _module(target).HOLDS, target, drop)
+                yield from _module(target).export(fitted, target, comments)
+
+    rest = pieces()
+    return itertools.chain([next(rest, b"")], rest)
+
+
+def is_identical(cloud: Cloud) -> bool:
+    """Whether the file comes back byte for byte, and not only with the same values, order and header."""
+    with _distrusting_layout():
+        return _module(cloud.layout.format).is_identical(cloud)
+
+
+def matches(cloud: Cloud, data: Buffer) -> bool:
+    """Whether writing the cloud gives back the file `data` as promised."""
+    try:
+        if is_identical(cloud):
+            return _same_bytes(write(cloud), data)
+        written, suffix = b"".join(write(cloud)), cloud.layout.format
+        return _same_bytes([written], data) or _same_cloud(*(read(d, suffix) for d in (written, data)))
+    except CodecError:
+        return False
+
+
+def _same_bytes(pieces: Iterable[Buffer], data: Buffer) -> bool:
+    rest = memoryview(data).cast("B")
+    for piece in pieces:
+        if bytes(rest[: len(piece)]) != bytes(piece):  # far quicker than comparing memoryviews
+            return False
+        rest = rest[len(piece) :]
+    return not rest
+
+
+def _same_cloud(a: Cloud, b: Cloud) -> bool:
+    columns = zip((a.positions, *a.attributes.values()), (b.positions, *b.attributes.values()), strict=True)
+    bits = ((x.view(f"u{x.itemsize}"), y.view(f"u{y.itemsize}")) for x, y in columns)
+    return a.layout == b.layout and all(np.array_equal(x, y) for x, y in bits)
+
+
+def geometry_only(cloud: Cloud) -> Cloud:
+    """The positions with their type, scale and CRS, and the least layout that can write them."""
+    layout = _module(cloud.layout.format).geometry_only(cloud) if cloud.layout.format else Layout()
+    return replace(cloud, attributes={}, layout=layout)
+
+
+def plain(cloud: Cloud) -> Cloud:
+    """Real coordinates, and attributes as other readers of the file give them. It has no layout."""
+    if not cloud.layout.format:
+        return convert.unscaled(cloud)
+    with _distrusting_layout():
+        return replace(_module(cloud.layout.format).plain(cloud), layout=Layout())
+
+
+def extras(cloud: Cloud) -> list[str]:
+    """The names of all that the file holds besides its positions."""
+    if not cloud.layout.format:
+        return list(cloud.attributes)
+    no_rows = replace(cloud, positions=cloud.positions[:0], attributes={n: c[:0] for n, c in cloud.attributes.items()})
+    with _distrusting_layout():
+        found = _module(cloud.layout.format).extras(cloud)
+    return [*plain(no_rows).attributes, *found.others, *(["comments"] if found.comments else [])]

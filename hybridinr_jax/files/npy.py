@@ -1,0 +1,155 @@
+"""NumPy's .npy: [N, C], [C, N] or [H, W, C] numbers with x, y and z first, or records that name them."""
+
+import io
+import math
+import tokenize
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import msgpack
+from numpy.lib import format as npy_format
+
+from hybridinr_jax.errors import CodecError
+from hybridinr_jax.files import records
+from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, NotACloud, ReadOptions
+
+HOLDS = Holds(("?", *records.NUMBER_TYPES))
+MAX_UNNAMED = 64  # a wider array is more likely an image or a table of features
+
+
+class Details(NamedTuple):
+    header: bytes
+    names: list[str]
+    after: bytes
+
+
+@dataclass(frozen=True)
+class Header:
+    shape: tuple[int, ...]
+    fortran_order: bool
+    dtype: np.dtype
+    size: int
+
+    @property
+    def transposed(self) -> bool:
+        return len(self.shape) == 2 and self.shape[1] > MAX_UNNAMED >= self.shape[0] >= 3
+
+    @property
+    def planar(self) -> bool:
+        """Whether each column is contiguous."""
+        return not self.dtype.names and self.fortran_order != self.transposed
+
+    @property
+    def width(self) -> int:
+        return 1 if self.dtype.names else self.shape[0 if self.transposed else -1]
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape) // self.width
+
+    @property
+    def organised(self) -> bool:
+        return len(self.shape) > (1 if self.dtype.names else 2)
+
+    def record(self, names: Sequence[str]) -> np.dtype:
+        """Fields that are not numbers, and padding, are raw bytes."""
+        if not self.dtype.names:
+            return records.flat((name, self.dtype) for name in names)
+        fields = []
+        for name, kind, *shape in self.dtype.descr:
+            dtype = np.dtype([("", kind, *shape)])[0]
+            numeric = dtype.base.kind in "biuf" and dtype.base.itemsize <= 8
+            fields.append((name or "_", dtype if numeric else np.dtype(f"V{dtype.itemsize}")))
+        return records.flat(fields)
+
+
+def _parse(data: Buffer) -> Header:
+    stream = io.BytesIO(data[: records.CHUNK_BYTES])
+    try:
+        old = npy_format.read_magic(stream) == (1, 0)
+        read_header = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
+        header = Header(*read_header(stream, max_header_size=records.CHUNK_BYTES), stream.tell())
+    except (SyntaxError, TypeError, ValueError, tokenize.TokenError):
+        raise CodecError("its header is not that of a .npy file") from None
+    numbers = header.dtype.kind in "iuf" and len(header.shape) in (2, 3) and header.width >= 3
+    if header.dtype.hasobject or min(header.shape, default=0) < 0 or not (numbers or header.dtype.names):
+        raise NotACloud(f"it holds {header.dtype.name} of shape {header.shape}, and not rows of x, y and z")
+    return header
+
+
+def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
+    header = _parse(data)
+    if header.width > MAX_UNNAMED and not options.names:
+        raise NotACloud(f"it has {header.width} columns; if they are points, name the first with --columns=x,y,z")
+    records.check_width(header.width)
+    names = [] if header.dtype.names else records.numbered(options.names or "xyz", header.width)
+    record = header.record(names)
+    if header.planar:
+        planes = records.view(data, header.size, header.count, record).view(header.dtype)
+        cloud = records.to_cloud(dict(zip(names, planes.reshape(len(names), header.count), strict=True)))
+    else:
+        cloud = records.read(data, header.size, header.count, record)
+    details = Details(bytes(data[: header.size]), names, bytes(data[header.size + len(cloud) * record.itemsize :]))
+    return replace(cloud, layout=Layout(format, msgpack.encode(details), pinned=header.organised))
+
+
+def _details(cloud: Cloud) -> Details | None:
+    return msgpack.decode(cloud.layout.data, type=Details) if cloud.layout.data else None
+
+
+def _new_header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
+    stream = io.BytesIO()
+    fields = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    npy_format.write_array_header_2_0(stream, fields)
+    return stream.getvalue()
+
+
+def write(cloud: Cloud, format: str) -> Iterator[Buffer]:
+    if (details := _details(cloud)) is None:
+        yield from export(cloud, format, ())
+        return
+    header = _parse(details.header)
+    whole = header.count == len(cloud)
+    shape = (len(cloud),) if header.dtype.names else (len(cloud), header.width)
+    yield details.header if whole else _new_header(header.dtype, shape)
+    if header.planar and whole:
+        columns = records.to_columns(cloud, details.names)
+        yield from (columns[name].astype(header.dtype).view(np.uint8).data for name in details.names)
+    else:
+        yield from records.write(cloud, header.record(details.names))
+    yield details.after
+
+
+def is_identical(cloud: Cloud) -> bool:
+    return True
+
+
+def geometry_only(cloud: Cloud) -> Layout:
+    return Layout("npy")
+
+
+def plain(cloud: Cloud) -> Cloud:
+    """Strings and dates get their types back, and padding goes."""
+    details = _details(cloud)
+    types = records.fields(_parse(details.header).dtype) if details else {}
+    attributes = {
+        name: column.view(types[name]) if column.dtype.kind == "V" and not types[name].shape else column
+        for name, column in cloud.attributes.items()
+        if column.dtype.kind != "V" or name in types
+    }
+    return replace(cloud, attributes=attributes)
+
+
+def extras(cloud: Cloud) -> Extras:
+    return Extras(others=("grid",) * cloud.layout.pinned)
+
+
+def export(cloud: Cloud, format: str, comments: Sequence[bytes]) -> Iterator[Buffer]:
+    """Positions alone are an [N, 3] array; with attributes they are records, which keep names and types."""
+    record = records.record_of(cloud)
+    if not "".join(cloud.attributes).isascii():
+        raise CodecError(".npy is written with ASCII names only; choose another format, or --drop the others")
+    yield _new_header(record, (len(cloud),)) if cloud.attributes else _new_header(record["x"], (len(cloud), 3))
+    yield from records.write(cloud, record)

@@ -1,0 +1,185 @@
+"""The Point Cloud Library's PCD: text, binary or LZF-compressed, organised or not."""
+
+import re
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import lzf
+import numpy as np
+from msgspec import msgpack
+
+from hybridinr_jax.errors import CodecError
+from hybridinr_jax.files import records, table
+from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, ReadOptions
+from hybridinr_jax.files.table import Table
+
+HOLDS = Holds(records.NUMBER_TYPES, comments=True)
+
+_DATA = re.compile(rb"(?im)^[ \t]*DATA[ \t]+(ascii|binary|binary_compressed)[ \t]*(\r?\n|\Z)")
+_SIZES = struct.Struct("<II")  # before compressed data: its bytes, and the bytes that it expands to
+_MAX_EXPANSION = 88  # LZF's longest match is 264 bytes, and takes 3
+_NO_VIEWPOINT = "0 0 0 1 0 0 0"
+
+
+@dataclass(frozen=True)
+class Header:
+    encoding: str
+    fields: list[tuple[str, np.dtype]]
+    points: int
+    organised: bool
+    has_viewpoint: bool
+    comments: tuple[bytes, ...]
+
+    @property
+    def record(self) -> np.dtype:
+        return records.flat(self.fields)
+
+    @property
+    def planes(self) -> list[slice]:
+        """The bytes of a record that each field takes. Compressed data is stored field by field."""
+        ends = np.cumsum([0, *(dtype.itemsize for _, dtype in self.fields)])
+        return list(map(slice, ends, ends[1:]))
+
+
+class Details(NamedTuple):
+    header: bytes = b""  # empty for a header that says only what the columns do
+    text: Table | None = None
+    after: bytes = b""
+
+
+def _parse(header: bytes) -> Header:
+    lines = [line.strip() for line in header.splitlines()]
+    comments = tuple(line[1:].strip() for line in lines if line[:1] == b"#" and b".PCD v" not in line)
+    words = {w[0].upper(): w[1:] for line in lines if (w := line.decode(errors="replace").split())}
+    try:
+        # Before version 0.7, everything but the names and a number of points was optional.
+        names = words.get("FIELDS") or words["COLUMNS"]
+        given = (words.get(key, [usual] * len(names)) for key, usual in (("TYPE", "F"), ("SIZE", "4"), ("COUNT", "1")))
+        fields = []
+        for name, kind, size, count in zip(names, *given, strict=True):
+            if (code := kind.lower() + size) not in records.NUMBER_TYPES:
+                raise ValueError
+            fields.append((name, np.dtype((f"<{code}", (int(count),)))))
+        height = int(words.get("HEIGHT", "1")[0])
+        points = int(words["POINTS"][0]) if "POINTS" in words else int(words["WIDTH"][0]) * height
+        viewpoint = [float(word) for word in words.get("VIEWPOINT", _NO_VIEWPOINT.split())]
+        if points < 0:
+            raise ValueError
+    except (LookupError, ValueError):
+        raise CodecError("its FIELDS, SIZE, TYPE, COUNT and POINTS lines are not valid PCD") from None
+    moved = viewpoint != [float(word) for word in _NO_VIEWPOINT.split()]
+    return Header(words["DATA"][0].lower(), fields, points, 1 < height < points, moved, comments)
+
+
+def _decompress(data: Buffer, start: int, header: Header) -> tuple[Buffer, int]:
+    """The records, and the end of the compressed data."""
+    stride = header.record.itemsize
+    if header.points == 0:
+        return b"", start
+    packed, size = _SIZES.unpack(bytes(data[start : start + _SIZES.size]).ljust(_SIZES.size, b"\0"))
+    start += _SIZES.size
+    present = min(size, max(min(packed, len(data) - start), 0) * _MAX_EXPANSION) // stride
+    if header.points > present:
+        raise records.cut_short(header.points, present)
+    try:
+        planes = np.frombuffer(lzf.decompress(bytes(data[start : start + packed]), header.points * stride), "u1")
+        rows = np.empty((header.points, stride), np.uint8)
+        for plane in header.planes:
+            rows[:, plane] = planes[plane.start * len(rows) : plane.stop * len(rows)].reshape(len(rows), -1)
+    except (TypeError, ValueError):
+        raise CodecError("its compressed points are cut short or damaged; copy the file again") from None
+    return rows.reshape(-1).data, start + packed
+
+
+def _compress(cloud: Cloud, header: Header) -> bytes:
+    rows = np.frombuffer(b"".join(records.write(cloud, header.record)), np.uint8).reshape(len(cloud), -1)
+    planes = b"".join(rows[:, plane].tobytes() for plane in header.planes)
+    packed = lzf.compress(planes, len(planes) + len(planes) // 16 + 64)
+    return _SIZES.pack(len(packed), len(planes)) + packed
+
+
+def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
+    found = _DATA.search(data, 0, records.MAX_HEADER_BYTES)
+    if not found:
+        raise CodecError("its header has no DATA line, so it is not a PCD file, or it is cut short")
+    start, text = found.end(), None
+    header = _parse(bytes(data[:start]))
+    records.axes(records.fields(header.record))
+    if header.encoding == "ascii":
+        printed = records.flat(field for field in header.fields if field[0] != "_")  # padding is not printed
+        cloud, text, end = table.read_declared(data, start, header.points, printed)
+    elif header.encoding == "binary":
+        cloud = records.read(data, start, header.points, header.record)
+        end = start + header.points * header.record.itemsize
+    else:
+        rows, end = _decompress(data, start, header)
+        cloud = records.read(rows, 0, header.points, header.record)
+    details = Details(bytes(data[:start]), text, bytes(data[end:]))
+    return replace(cloud, layout=Layout(format, msgpack.encode(details), pinned=header.organised))
+
+
+def _new_header(count: int, record: np.dtype, encoding: str, comments: Sequence[bytes] = ()) -> bytes:
+    fields = records.fields(record)
+    lines = [
+        "VERSION 0.7",
+        f"FIELDS {' '.join(fields)}",
+        f"SIZE {' '.join(str(dtype.itemsize) for dtype in fields.values())}",
+        f"TYPE {' '.join(dtype.kind.upper() for dtype in fields.values())}",
+        f"COUNT{' 1' * len(fields)}",
+        f"WIDTH {count}\nHEIGHT 1\nVIEWPOINT {_NO_VIEWPOINT}\nPOINTS {count}\nDATA {encoding}\n",
+    ]
+    return b"".join(b"# %s\n" % line for line in comments) + "\n".join(lines).encode()
+
+
+def _details(cloud: Cloud) -> Details:
+    details = msgpack.decode(cloud.layout.data, type=Details) if cloud.layout.data else Details()
+    if details.header:
+        return details
+    if details.text:
+        return details._replace(header=_new_header(len(cloud), details.text.record, "ascii"))
+    return details._replace(header=_new_header(len(cloud), records.record_of(cloud), "binary"))
+
+
+def write(cloud: Cloud, format: str) -> Iterator[Buffer]:
+    start, text, after = _details(cloud)
+    header = _parse(start)
+    if header.points != len(cloud):  # some of the points, such as a box
+        start = re.sub(rb"(?im)^([ \t]*(?:WIDTH|POINTS)[ \t]+)\d+", rb"\g<1>%d" % len(cloud), start)
+        start, after = re.sub(rb"(?im)^([ \t]*HEIGHT[ \t]+)\d+", rb"\g<1>1", start), b""
+    yield start
+    if text:
+        yield from table.write(cloud, text)
+    elif header.encoding == "binary":
+        yield from records.write(cloud, header.record)
+    elif len(cloud):
+        yield _compress(cloud, header)
+    yield after
+
+
+def is_identical(cloud: Cloud) -> bool:
+    return _parse(_details(cloud).header).encoding != "binary_compressed"
+
+
+def geometry_only(cloud: Cloud) -> Layout:
+    text = _details(cloud).text
+    return Layout("pcd", msgpack.encode((b"", table.geometry_only(text))) if text else b"")
+
+
+def plain(cloud: Cloud) -> Cloud:
+    text = _details(cloud).text
+    cloud = table.plain(cloud, text) if text else cloud
+    fields = {name: column for name, column in cloud.attributes.items() if not re.fullmatch(r"_[_\d]*", name)}
+    return replace(cloud, attributes=fields)
+
+
+def extras(cloud: Cloud) -> Extras:
+    header = _parse(_details(cloud).header)
+    return Extras(header.comments, ("grid",) * header.organised + ("viewpoint",) * header.has_viewpoint)
+
+
+def export(cloud: Cloud, format: str, comments: Sequence[bytes]) -> Iterator[Buffer]:
+    record = records.record_of(cloud)
+    yield _new_header(len(cloud), record, "binary", comments)
+    yield from records.write(cloud, record)

@@ -1,0 +1,248 @@
+"""Rows of text as a cloud and back, byte for byte. Text files, text PLY and text PCD share this."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from hybridinr_jax.errors import CodecError
+from hybridinr_jax.files import lines, notation, numerals, records
+from hybridinr_jax.files.cloud import Buffer, Cloud
+from hybridinr_jax.files.notation import Decimals, Stored
+from hybridinr_jax.files.numerals import COMMA, EMPTY, LABEL, POINT, SCALED, SHORTEST64, SPACE, WORD
+
+SPELLING = "(spelling)"  # the attribute that numbers each row's template, if there are several
+CHUNK_ROWS = 1 << 15
+
+
+class Slot(NamedTuple):
+    name: str
+    notation: int
+    digits: int
+    declared: str  # the NumPy type that a header gives the column, if any
+
+
+class Table(NamedTuple):
+    """How to print a cloud's rows. `lines` describes templates."""
+
+    slots: tuple[Slot, ...]
+    templates: bytes
+    sizes: bytes  # of the templates, as little-endian uint32
+    mark: int = POINT
+    last_line_ends: bool = True
+
+    @property
+    def record(self) -> np.dtype:
+        return np.dtype([(slot.name, slot.declared) for slot in self.slots])
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Where the cells of some rows lie in a text, as `lines.split` gives them."""
+
+    text: np.ndarray
+    start: int
+    starts: np.ndarray
+    sizes: np.ndarray
+
+    @property
+    def width(self) -> int:
+        return self.starts.shape[1] - 1
+
+    @property
+    def end(self) -> int:
+        return int(self.starts[-1, -1]) if len(self.starts) else self.start
+
+    def parse(self, column: int, mark: int) -> Decimals:
+        return Decimals(*lines.parse(self.text, self.starts, self.sizes, column, mark))
+
+    def cell(self, row: int, column: int) -> bytes:
+        return self.text[self.starts[row, column] :][: self.sizes[row, column]].tobytes()
+
+    def place(self, row: int, column: int) -> str:
+        """A cell and its line, for a message."""
+        before = self.text[: self.starts[row, column]]
+        line = max(np.count_nonzero(before == end) for end in (lines.LF, lines.CR)) + 1
+        cell = self.cell(row, column)[:40].decode(errors="replace")
+        return f"line {line} has {repr(cell) if cell else 'nothing'} in column {column + 1}"
+
+
+def _array(data: Buffer) -> np.ndarray:
+    return np.frombuffer(memoryview(data).toreadonly(), np.uint8)  # one type, so one compilation
+
+
+def _measure(data: Buffer, start: int, delimiter: int, limit: int) -> tuple[int, int, int, int]:
+    nowhere = np.empty((0, 1), np.int64), np.empty((0, 1), np.uint16)
+    return lines.split(_array(data), start, delimiter, min(limit, len(data)), *nowhere)
+
+
+def skip(data: Buffer, start: int, count: int, what: str) -> int:
+    """The end of `count` rows."""
+    rows, _, _, end = _measure(data, start, SPACE, count)
+    if rows < count:
+        raise records.cut_short(count, rows, what)
+    return end
+
+
+def split(data: Buffer, start: int, delimiter: int, limit: int, least_width: int = 0) -> Cells:
+    rows, width, longest, end = _measure(data, start, delimiter, limit)
+    width = max(width, least_width)
+    records.check_width(width)
+    if longest > lines.MAX_CELL_BYTES:
+        raise CodecError(f"it has a cell of {longest:,} bytes, and the limit is {lines.MAX_CELL_BYTES:,}")
+    if rows * width > 2 * (end - start) + records.CHUNK_BYTES:
+        raise CodecError(f"most of its rows lack most of its {width} columns, so it is not a table")
+    cells = Cells(_array(data), start, *(np.empty((rows, width + 1), t) for t in (np.int64, np.uint16)))
+    if not cells.text[start:end].all():
+        raise CodecError("it has zero bytes among its text; the file is damaged, so copy it again")
+    lines.split(cells.text, start, delimiter, rows, cells.starts, cells.sizes)
+    return cells
+
+
+def read_declared(data: Buffer, start: int, count: int, record: np.dtype) -> tuple[Cloud, Table, int]:
+    """The rows that a PLY or PCD header declares, and where they end."""
+    types = records.fields(record)
+    cells = split(data, start, SPACE, count, len(types))
+    if len(cells.starts) < count:
+        raise records.cut_short(count, len(cells.starts))
+    if not (present := cells.sizes[:, len(types) - 1]).all():
+        place = cells.place(int(present.argmin()), len(types) - 1)
+        raise CodecError(f"{place}; the file is cut short or damaged, so copy it again")
+    mark = COMMA if COMMA in cells.text[start : cells.end][:4096] else POINT
+    declared = [dtype.str[1:] for dtype in types.values()]
+    return *read(cells, list(types), mark, declared), cells.end
+
+
+def read(cells: Cells, names: Sequence[str], mark: int, declared: Sequence[str] = ()) -> tuple[Cloud, Table]:
+    """Store the named columns. The rest of each line goes into its template."""
+    names = records.unique([SPELLING, *names])[1:] if SPELLING in names else names
+    axes = [names.index(axis) for axis in records.axes(names)]
+    coordinates = [cells.parse(column, mark) for column in axes]
+    for column, parsed in zip(axes, coordinates, strict=True):
+        if WORD in parsed.kinds:
+            place = cells.place(int(np.argmax(parsed.kinds == WORD)), column)
+            raise CodecError(f"{place}, which is not a number; mend it, or check --columns and --decimal")
+    stored = dict(zip(axes, notation.choose(coordinates, linear=True), strict=True))
+    del coordinates, parsed
+    for column in sorted(set(range(len(names))) - set(axes)):
+        parsed = cells.parse(column, mark)
+        if WORD in parsed.kinds:
+            stored[column] = Stored(np.zeros(len(parsed.kinds), np.uint8), LABEL, 0)
+        elif declared or not (parsed.kinds == EMPTY).all():
+            (chosen,) = notation.choose([parsed], linear=False)
+            stored[column] = chosen._replace(values=notation.narrowed(chosen.values))
+    stored = dict(sorted(stored.items()))
+
+    numbers, templates, bounds = _find_templates(cells, stored, mark)
+    attributes = {names[c]: s.values for c, s in stored.items() if c not in axes and s.notation != LABEL}
+    if len(bounds) > 2:
+        attributes[SPELLING] = notation.narrowed(numbers)
+    positions = np.stack([stored[column].values for column in axes], axis=1)
+    if positions.dtype.kind == "i" and np.abs(positions).max(initial=0) < 2**31:
+        positions = positions.astype(np.int32)
+    x, y, z = (float(f"1e-{stored[c].digits}") if stored[c].notation == SCALED else 1.0 for c in axes)
+    slots = [Slot(names[c], s.notation, s.digits, declared[c] if declared else "") for c, s in stored.items()]
+    ends = not len(numbers) or cells.text[cells.end - 1] in (lines.LF, lines.CR)
+    table = Table(tuple(slots), templates, np.diff(bounds).astype("<u4").tobytes(), mark, bool(ends))
+    return Cloud(positions, attributes, scale=(x, y, z)), table
+
+
+def _find_templates(cells: Cells, stored: dict[int, Stored], mark: int) -> tuple[np.ndarray, bytes, np.ndarray]:
+    rows = len(cells.starts)
+    bits = np.empty((len(stored), rows), np.int64)
+    for slot, column in enumerate(stored.values()):
+        bits[slot] = notation.as_bits(column.values)
+    columns = np.array([(s.notation, s.digits, column) for column, s in stored.items()])
+    styles = np.array([list(lines.DEFAULT_SLOT[1:])] * len(stored))
+    # Room for the worst case, which costs nothing until it is written to.
+    room = np.empty(cells.end - cells.start + bits.size * (lines.SLOT_BYTES + lines.VALUE_BYTES) + 1, np.uint8)
+    for count in (min(rows, 1000), rows):  # the first pass only learns the styles
+        known = np.zeros(2 << count.bit_length(), np.uint32)
+        where = cells.text, cells.start, cells.starts[:count], cells.sizes
+        numbers, bounds = lines.find_templates(*where, bits, columns, styles, mark, room, known)
+    return numbers, room[: bounds[-1]].tobytes(), bounds
+
+
+def uniform(slots: Sequence[Slot], delimiter: bytes = b" ") -> Table:
+    """A table that prints each number in its fewest digits."""
+    template = delimiter.join([lines.DEFAULT_SLOT] * len(slots)) + b"\n"
+    return Table(tuple(slots), template, len(template).to_bytes(4, "little"))
+
+
+def exact(cloud: Cloud, delimiter: bytes) -> Table:
+    """A table for plain columns, whose text any reader of doubles takes for the very same values."""
+    kinds = {name: column.dtype.kind for name, column in records.to_columns(cloud).items()}
+    slots = [Slot(name, SHORTEST64 if kind == "f" else SCALED, 0, "") for name, kind in kinds.items()]
+    return uniform(slots, delimiter)
+
+
+def geometry_only(table: Table, delimiter: bytes = b" ") -> Table:
+    slots = {slot.name: slot for slot in table.slots}
+    return uniform([slots[name]._replace(name=name.lower()) for name in records.axes(slots)], delimiter)
+
+
+def _columns(cloud: Cloud, table: Table) -> list[tuple[Slot, np.ndarray]]:
+    """Each slot with its values. The cloud's scale, which --step may change, rules scaled positions."""
+    names = [slot.name for slot in table.slots]
+    columns, scales = records.to_columns(cloud, names), dict(zip(records.axes(names), cloud.scale, strict=True))
+    result = []
+    for slot in table.slots:
+        if slot.name in scales and slot.notation == SCALED:
+            slot = slot._replace(digits=round(-math.log10(scales[slot.name])))
+        if abs(slot.digits) > notation.MAX_DECIMALS or not 0 <= slot.notation <= LABEL:
+            raise ValueError("unknown notation")
+        result.append((slot, np.zeros(len(cloud), np.uint8) if slot.notation == LABEL else columns[slot.name]))
+    return result
+
+
+def write(cloud: Cloud, table: Table, only: int = -1) -> Iterator[Buffer]:
+    """The text of the rows, or the cells of the slot `only` with a zero byte after each."""
+    sizes = np.frombuffer(table.sizes, "<u4")
+    bounds = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+    numbers = cloud.attributes.get(SPELLING, np.zeros(len(cloud), np.uint8)).astype(np.uint32)
+    if bounds[-1] != len(table.templates) or (len(cloud) and numbers.max() >= len(sizes)):
+        raise ValueError("missing template")
+    slots, columns = zip(*_columns(cloud, table), strict=True)
+    records.check_width(len(slots))
+    notations = np.array([(slot.notation, slot.digits) for slot in slots], np.int64)
+    room = records.CHUNK_BYTES + int(sizes.max(initial=0)) + numerals.MAX_PRINTED * len(slots)
+    for first in range(0, len(cloud), CHUNK_ROWS):
+        rows, row = slice(first, first + CHUNK_ROWS), 0
+        bits = np.stack([notation.as_bits(column[rows]) for column in columns])
+        if bits.shape != (len(slots), len(numbers[rows])):
+            raise ValueError("columns of unequal length")
+        while row < bits.shape[1]:
+            out = np.empty(room, np.uint8)
+            row, size = lines.render(
+                _array(table.templates), bounds, numbers[rows], bits, notations, int(table.mark), only, row, out
+            )
+            if row < 0:
+                raise ValueError("malformed template")
+            if only < 0 and not table.last_line_ends and first + row == len(cloud):
+                size = len(out[:size].tobytes().rstrip(b"\r\n"))
+            yield out[:size].data
+
+
+def plain(cloud: Cloud, table: Table) -> Cloud:
+    """The columns as a reader of the text finds them: declared types, integers, doubles or strings."""
+    columns = {}
+    for number, (slot, values) in enumerate(_columns(cloud, table)):
+        if slot.notation == LABEL:
+            labels = b"".join(write(cloud, table, only=number)).decode(errors="replace")
+            values = np.array(labels.replace('""', '"').split("\0")[:-1], np.dtypes.StringDType())
+        elif slot.notation != SCALED or slot.digits:
+            values = lines.to_floats(notation.as_bits(values), slot.notation, slot.digits)
+        if slot.declared.startswith("f") and slot.notation != LABEL:
+            with np.errstate(over="ignore"):
+                values = values.astype(slot.declared)
+        elif slot.declared and (cast := records.exactly(values, [slot.declared])) is not None:
+            values = cast
+        columns[slot.name] = values
+    return records.to_cloud(columns)
+
+
+def select(cells: Cells, rows: np.ndarray) -> Cells:
+    """Keep some rows. The lines of the others become part of the templates."""
+    return cells if rows.all() else replace(cells, starts=cells.starts[rows], sizes=cells.sizes[rows])

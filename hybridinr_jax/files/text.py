@@ -1,0 +1,105 @@
+"""Delimited text: .xyz, .pts, .csv and .txt."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import msgpack
+
+from hybridinr_jax.errors import CodecError
+from hybridinr_jax.files import dialect, records, table
+from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, ReadOptions
+from hybridinr_jax.files.numerals import EMPTY, WORD
+from hybridinr_jax.files.table import Cells, Table
+
+HOLDS = Holds(tuple(code for code in records.NUMBER_TYPES if code != "u8"))
+_COUNT_LINE = re.compile(rb"(?m)^(\xef\xbb\xbf)?[ \t]*(\d+)\s*\Z")  # the number of points, in .pts
+
+
+class Details(NamedTuple):
+    text: Table
+    before: bytes | None = None  # None for the usual first line of the format
+    after: bytes = b""
+    rows: int = 0
+    has_notes: bool = False  # lines that are neither rows nor column titles
+
+
+def _points(cells: Cells, axes: list[int], mark: int, format: str) -> np.ndarray:
+    """Which rows are points, and not a repeated title, a footer or the count of a further scan."""
+    kinds = np.stack([cells.parse(column, mark).kinds for column in axes])
+    points = ~((kinds >= EMPTY).all(axis=0) & (kinds == WORD).any(axis=0))
+    if format == "pts":
+        points &= cells.sizes[:, 1:-1].any(axis=1)
+    # An empty cell between delimiters is a missing value, but a row that stops early is damage.
+    last = max(axes)
+    stops = cells.starts[:, last] == cells.starts[:, last - 1] + cells.sizes[:, last - 1]
+    if (short := points & stops).any():
+        raise CodecError(f"{cells.place(int(short.argmax()), last)}; mend or remove that line")
+    return points
+
+
+def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
+    found = dialect.detect(data, format, options)
+    cells = table.split(data, found.start, ord(found.delimiter), len(data), len(found.names))
+    names = records.numbered(found.names, cells.width)
+    points = _points(cells, [names.index(axis) for axis in records.axes(names)], ord(found.mark), format)
+    cells = table.select(cells, points)
+    cloud, text = table.read(cells, names, ord(found.mark))
+    before, after = bytes(data[: found.start]), bytes(data[cells.end :])
+    counted = _COUNT_LINE.search(before) if format == "pts" else None
+    if counted and int(counted[2]) > len(cloud):
+        raise records.cut_short(int(counted[2]), len(cloud))
+    lines = before.removeprefix(dialect.BYTE_ORDER_MARK).splitlines() + after.splitlines()
+    notes = sum(bool(line.strip(b' \t,;|"')) for line in lines) - bool(found.titles) - bool(counted)
+    has_notes = notes > 0 or not points.all() or bool(re.search(rb"(?m)^[ \t]*(#|//)", text.templates))
+    return replace(cloud, layout=Layout(format, msgpack.encode(Details(text, before, after, len(cloud), has_notes))))
+
+
+def _delimiter(format: str) -> bytes:
+    return b"," if format == "csv" else b" "
+
+
+def _first_line(cloud: Cloud, format: str) -> bytes:
+    if format == "pts":
+        return b"%d\n" % len(cloud)
+    titled = format == "csv" or (format == "txt" and cloud.attributes) or len(cloud) == 0
+    return _delimiter(format).join(name.encode() for name in records.to_columns(cloud)) + b"\n" if titled else b""
+
+
+def _details(cloud: Cloud) -> Details:
+    return msgpack.decode(cloud.layout.data, type=Details)
+
+
+def write(cloud: Cloud, format: str) -> Iterator[Buffer]:
+    text, before, after, rows, _ = _details(cloud)
+    if before is None:
+        before = _first_line(cloud, format)
+    elif format == "pts" and rows != len(cloud):  # some of the points, such as a box
+        before = _COUNT_LINE.sub(b"%d\n" % len(cloud), before)
+    yield before
+    yield from table.write(cloud, text)
+    yield after
+
+
+def is_identical(cloud: Cloud) -> bool:
+    return True
+
+
+def geometry_only(cloud: Cloud) -> Layout:
+    format = cloud.layout.format
+    return Layout(format, msgpack.encode([table.geometry_only(_details(cloud).text, _delimiter(format))]))
+
+
+def plain(cloud: Cloud) -> Cloud:
+    return table.plain(cloud, _details(cloud).text)
+
+
+def extras(cloud: Cloud) -> Extras:
+    return Extras(others=("comments",) * _details(cloud).has_notes)
+
+
+def export(cloud: Cloud, format: str, comments: Sequence[bytes]) -> Iterator[Buffer]:
+    yield _first_line(cloud, format)
+    yield from table.write(cloud, table.exact(cloud, _delimiter(format)))

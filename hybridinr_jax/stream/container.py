@@ -1,0 +1,259 @@
+"""A stream is a header, records that each follow their blobs, an index and a tail."""
+
+import os
+import stat
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from itertools import accumulate
+from typing import BinaryIO, TypeVar
+
+import msgspec
+import zstandard
+
+from hybridinr_jax.errors import CodecError
+from hybridinr_jax.stream import records
+from hybridinr_jax.stream.names import printable
+from hybridinr_jax.stream.outputs import FileId, file_id
+from hybridinr_jax.stream.records import Damaged, Entry, Notes, Record
+
+MAGIC = b"\x89HPC"
+VERSION = 1
+HEADER = struct.Struct("<4sB?H")  # magic, version, made from one file, tag
+TAIL = struct.Struct("<I")  # the size of the index record
+MAX_TABLE_BYTES = 1 << 30
+SALVAGE = "`decode --salvage` recovers what is intact"
+
+Stream = str | os.PathLike[str] | bytes
+R = TypeVar("R", bound=Record)
+
+
+class Kind(IntEnum):
+    SUPPORT = 0  # a model or a refiner
+    FRAME = 1
+    FILE = 2
+    FOLDER = 3
+    LINK = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """Where a record is, and what it is about."""
+
+    number: int
+    kind: Kind
+    name: bytes
+    offset: int
+    size: int
+    blob_bytes: int
+
+    @classmethod
+    def of(cls, record: Record, offset: int, size: int) -> "Slot":
+        if not isinstance(record, Entry):
+            return cls(record.number, Kind.SUPPORT, b"", offset, size, 0)
+        kinds = {records.Folder: Kind.FOLDER, records.Link: Kind.LINK}
+        kind = kinds.get(type(record), Kind.FILE if record.points is None else Kind.FRAME)
+        return cls(record.number, kind, record.name, offset, size, record.blob_bytes)
+
+
+def inflate(data: bytes, limit: int) -> bytes:
+    """Decompress one Zstandard frame that declares a size of at most `limit`."""
+    try:
+        if not 0 <= zstandard.frame_content_size(data) <= limit:
+            raise Damaged("it claims more bytes than it can hold")
+        return zstandard.decompress(data)
+    except zstandard.ZstdError as error:
+        raise Damaged(str(error)) from None
+
+
+class Writer:
+    """Appends to a file. `tag` tells this stream's records from those of a stream stored inside it."""
+
+    def __init__(self, file: BinaryIO, single: bool, tag: int) -> None:
+        self._file, self._tag = file, tag
+        self._header = HEADER.pack(MAGIC, VERSION, single, tag)
+        self._slots: list[Slot] = []
+        self._checks = bytearray()
+        file.write(self._header)
+
+    @property
+    def number(self) -> int:
+        """The number that the next record must have."""
+        return len(self._slots)
+
+    def write_blob(self, blob: bytes) -> None:
+        self._file.write(blob)
+
+    def write(self, record: Record) -> None:
+        if record.number + 1 >= records.MAX_RECORDS:
+            raise CodecError(f"a stream holds at most {records.MAX_RECORDS:,} records; split the input")
+        data = records.dump(record, self._tag)
+        self._slots.append(Slot.of(record, self._file.tell(), len(data)))
+        self._checks += data[-records.CHECK.size :]
+        self._file.write(data)
+
+    def finish(self, notes: Notes) -> None:
+        slots = self._slots
+        table = records.Table(
+            self._header,
+            notes,
+            bytes(slot.kind for slot in slots),
+            [slot.size for slot in slots],
+            [slot.blob_bytes for slot in slots],
+            [slot.name for slot in slots],
+        )
+        packed = zstandard.compress(msgspec.msgpack.encode(table), 9)
+        data = records.dump(records.Index(self.number, records.checksum(self._checks), packed), self._tag)
+        self._file.write(data + TAIL.pack(len(data)))
+        self._file.flush()
+
+
+class Reader:
+    """Checked, thread-safe access to the records that `slots` lists. `read_index` or a salvage fills it."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._data, self._descriptor = b"", -1
+        self.file_id: FileId | None = None
+        if isinstance(stream, bytes):
+            self.name, self._data, self.size, self.permissions = "the stream", stream, len(stream), 0o666
+        else:
+            self.name, status = printable(os.fspath(stream)), os.stat(stream)  # noqa: PTH116
+            if not stat.S_ISREG(status.st_mode):
+                raise CodecError(f"{self.name}: not a regular file; give an .hpc file")
+            self._descriptor = os.open(stream, os.O_RDONLY)
+            self.size, self.permissions, self.file_id = status.st_size, status.st_mode, file_id(status)
+        self.slots: dict[int, Slot] = {}
+        self.single, self.tag, self.notes = False, 0, Notes()
+        self._check: int | None = None
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+            self._descriptor = -1
+
+    def read(self, offset: int, size: int) -> bytes:
+        if offset < 0 or offset + size > self.size:
+            raise Damaged("it lies outside the file")
+        if self._data or not size:
+            return self._data[offset : offset + size]
+        data = os.pread(self._descriptor, size, offset)
+        if not data:
+            raise Damaged("the file was cut while it was being read")
+        return data if len(data) == size else data + self.read(offset + len(data), size - len(data))
+
+    def read_index(self) -> None:
+        header = self.read(0, min(self.size, HEADER.size))
+        if len(header) < HEADER.size or not header.startswith(MAGIC):
+            cause = "not an .hpc stream, or its start is damaged" if header else "the file is empty"
+            raise CodecError(f"{self.name}: {cause}; give a file that `encode` wrote")
+        _, version, self.single, self.tag = HEADER.unpack(header)
+        if version > VERSION:
+            raise CodecError(f"{self.name}: has format {version}, newer than {VERSION}; upgrade HybridINR")
+        try:
+            self._read_table(header)
+        except Damaged as error:
+            raise Damaged(f"{self.name}: cut short, or its index is damaged ({error}); {SALVAGE}") from None
+
+    def _read_table(self, header: bytes) -> None:
+        (size,) = TAIL.unpack(self.read(self.size - TAIL.size, TAIL.size))
+        start = self.size - TAIL.size - size
+        if self.read(start, len(records.SYNC)) != records.SYNC:
+            raise Damaged("no index at its end")
+        index = records.load(self.read(start, size), self.tag)
+        if not isinstance(index, records.Index):
+            raise Damaged("no index at its end")
+        try:
+            # Each row of the table repeats part of a record, which bounds it by the size of the stream.
+            data = inflate(index.table, min(self.size + (1 << 20), MAX_TABLE_BYTES))
+            table = msgspec.msgpack.decode(data, type=records.Table)
+            rows = zip(table.kinds, table.names, table.record_sizes, table.blob_sizes, strict=True)
+            slots, end = {}, HEADER.size
+            for number, (kind, name, record_size, blob_size) in enumerate(rows):
+                slots[number] = Slot(number, Kind(kind), name, end + blob_size, record_size, blob_size)
+                end += blob_size + max(record_size, records.PREFIX.size)
+                if end > start:
+                    break
+        except (msgspec.DecodeError, ValueError) as error:
+            raise Damaged(str(error)) from None
+        if (table.header, end, len(slots)) != (header, start, index.number):
+            raise Damaged("the index describes another file")
+        self.slots, self.notes, self._check = slots, table.notes, index.check
+
+    @cached_property
+    def entries(self) -> list[Slot]:
+        return [slot for slot in self.slots.values() if slot.kind != Kind.SUPPORT]
+
+    @cached_property
+    def frames(self) -> list[Slot]:
+        return [slot for slot in self.entries if slot.kind == Kind.FRAME]
+
+    def record(self, number: int, expected: type[R]) -> R:
+        if (slot := self.slots.get(number)) is None:
+            raise Damaged("its record is lost")
+        record = records.load(self.read(slot.offset, slot.size), self.tag)
+        if Slot.of(record, slot.offset, slot.size) != slot or not isinstance(record, expected):
+            raise Damaged("another record stands in its place")
+        return record
+
+    def blob_offsets(self, record: Record) -> list[int]:
+        slot = self.slots[record.number]
+        return list(accumulate((blob.size for blob in record.blobs), initial=slot.offset - slot.blob_bytes))
+
+    def blob(self, offset: int, blob: records.Tile | records.Chunk) -> bytes:
+        data = self.read(offset, blob.size)
+        records.require(records.checksum(data), blob.check, "its stored bytes")
+        return data
+
+    def all_records(self) -> Iterator[tuple[Slot, Record]]:
+        """Every record, and at the end a check that none of them came from another stream."""
+        checks = bytearray()
+        for slot in self.slots.values():
+            with self.blame(slot):
+                record = self.record(slot.number, Record)
+                checks += self.read(slot.offset + slot.size - records.CHECK.size, records.CHECK.size)
+            yield slot, record
+        if self._check is not None:
+            with within(self.name):
+                records.require(
+                    records.checksum(checks), self._check, "its records together: streams are mixed"
+                )
+
+    def label(self, slot: Slot) -> str:
+        if slot.kind == Kind.SUPPORT:
+            user = next((printable(s.name) for s in self.frames if s.number > slot.number), "no frame")
+            return f"the model data before {user}"
+        return f"{slot.kind.name.lower()} {printable(slot.name)}"
+
+    @contextmanager
+    def blame(self, slot: Slot) -> Iterator[None]:
+        """Name the stream and the entry in any error."""
+        try:
+            yield
+        except Damaged as error:
+            raise Damaged(f"{self.name}: {self.label(slot)} is damaged: {error}; {SALVAGE}") from None
+        except CodecError as error:
+            raise CodecError(f"{self.name}: {self.label(slot)}: {error}") from None
+        except MemoryError:
+            raise CodecError(f"{self.name}: {self.label(slot)} needs more memory than there is") from None
+
+
+@contextmanager
+def within(place: object) -> Iterator[None]:
+    """Say where an error happened."""
+    try:
+        yield
+    except CodecError as error:
+        raise type(error)(f"{printable(place)}: {error}") from None
+
+
+@contextmanager
+def reading(stream: Stream) -> Iterator[Reader]:
+    reader = Reader(stream)
+    try:
+        reader.read_index()
+        yield reader
+    finally:
+        reader.close()

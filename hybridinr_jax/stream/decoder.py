@@ -1,0 +1,177 @@
+"""Entries back to clouds and bytes, with every checksum compared on the way."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import TypeVar
+
+import numpy as np
+import xxhash
+
+from hybridinr_jax import files
+from hybridinr_jax.errors import CodecError
+from hybridinr_jax.files.cloud import Buffer, Cloud, ReadOptions
+from hybridinr_jax.geometry.model import Model, shipped
+from hybridinr_jax.geometry.walk import TileCodec
+from hybridinr_jax.packing.frame import pack, unpack, unpack_box
+from hybridinr_jax.packing.types import Mode, Parts
+from hybridinr_jax.stream import records
+from hybridinr_jax.stream.checks import array_check, cloud_check
+from hybridinr_jax.stream.container import Reader, Slot, inflate, within
+from hybridinr_jax.stream.names import suffix_of
+from hybridinr_jax.stream.records import Box, Damaged, Entry, File, Frame, require
+from hybridinr_jax.stream.workers import Workers, tile_memory
+
+T = TypeVar("T")
+FRAME_BYTES_A_POINT = 24
+
+
+class Decoder:
+    """Thread-safe. Errors name the tile; `Reader.blame` adds the frame."""
+
+    def __init__(
+        self, reader: Reader, workers: Workers, report: Callable[[float], None] | None = None
+    ) -> None:
+        self.reader, self.workers, self._report = reader, workers, report or workers.report
+        self._lock = threading.Lock()
+        self._refiner = lru_cache(maxsize=8)(self._load_refiner)
+
+    def map(self, function: Callable[[Entry], T], slots: Sequence[Slot]) -> Iterator[T]:
+        """Apply `function` to entries on all threads, in order and within the memory budget."""
+
+        def load(slot: Slot) -> Entry:
+            with self.reader.blame(slot):
+                return self.reader.record(slot.number, Entry)
+
+        def run(entry: Entry) -> T:
+            with self.reader.blame(self.reader.slots[entry.number]):
+                return function(entry)
+
+        done, total = 0, sum(slot.size + slot.blob_bytes for slot in slots)
+        results = self.workers.map(self.workers.frames, run, map(load, slots), _memory)
+        for result, slot in zip(results, slots, strict=False):
+            done += slot.size + slot.blob_bytes
+            self._report(done / total)
+            yield result
+
+    def cloud(self, entry: Entry, box: Box | None = None) -> Cloud:
+        if isinstance(entry, File):
+            cloud = self.read(b"".join(self.file_bytes(entry)), entry.name)
+            return _cropped(cloud, box) if box else cloud
+        assert isinstance(entry, Frame)
+        cloud = self._unpack(entry, box)
+        if not box and entry.cloud_check is not None:
+            require(cloud_check(cloud), entry.cloud_check, "its points")
+        return cloud
+
+    def read(self, data: bytes, name: bytes) -> Cloud:
+        """Read a file as the encoder did."""
+        notes = self.reader.notes
+        return files.read(data, suffix_of(name), ReadOptions(notes.columns, notes.decimal))
+
+    def file_bytes(self, entry: File | Frame) -> Iterator[Buffer]:
+        """The file in its own format. Its checksum is compared after the last chunk."""
+        if isinstance(entry, File):
+            chunks: Iterable[Buffer] = map(self._chunk, self.reader.blob_offsets(entry), entry.chunks)
+        else:
+            cloud = self.cloud(entry) if entry.file_check is None else self._unpack(entry, None)
+            chunks = files.write(cloud, None if cloud.layout.format else suffix_of(entry.name))
+        if entry.file_check is None:
+            yield from chunks
+            return
+        digest = xxhash.xxh3_64()
+        for chunk in chunks:
+            digest.update(chunk)
+            yield chunk
+        require(records.finish(digest), entry.file_check, "the rebuilt file")
+
+    def tiles(self, frame: Frame, box: Box | None = None) -> Iterator[tuple[np.ndarray | None, Parts]]:
+        """The cells and parts of each tile that may reach into `box`."""
+        wanted = [
+            i for i, tile in enumerate(frame.tiles) if not (box and tile.box) or _overlap(box, tile.box)
+        ]
+        pool = self.workers.tiles if len(wanted) > 1 else None
+        decode = partial(self._tile, frame, self.reader.blob_offsets(frame))
+        return self.workers.map(pool, decode, wanted, lambda i: _tile_memory(frame.tiles[i]))
+
+    def codec(self, frame: Frame, tile: records.Tile) -> TileCodec:
+        """What coded the octree of a tile that has one."""
+        with self._lock:
+            return _codec(*self._refiner(frame.number - tile.refiner), self.workers.runtime.backend)
+
+    def _unpack(self, frame: Frame, box: Box | None) -> Cloud:
+        head, tiles = Parts(*frame.head), self.tiles(frame, box)
+        pool = self.workers.lanes if len(frame.tiles) > 1 else None
+        if box:
+            return unpack_box(head, tiles, box, pool)
+        cloud = unpack(head, tiles, pool)
+        if len(cloud) != frame.points:
+            raise Damaged("it has the wrong number of points")
+        return cloud
+
+    def _tile(self, frame: Frame, offsets: list[int], index: int) -> tuple[np.ndarray | None, Parts]:
+        tile, cells, parts, start = frame.tiles[index], None, [], 0
+        with within(f"tile {index}"):
+            blob = self.reader.blob(offsets[index], tile)
+            for size in tile.part_sizes:
+                parts.append(blob[start : (start := start + size)])
+            if tile.cells:
+                cells = self._cells(frame, tile, blob[start:])
+                require(array_check(cells), tile.cells_check, "its cells")
+        return cells, Parts(*parts)
+
+    def _cells(self, frame: Frame, tile: records.Tile, payload: bytes) -> np.ndarray:
+        workers = self.workers
+        if not workers.remote_threads:
+            return self.codec(frame, tile).decode(payload, tile.cells, workers.lanes)
+        refiner = self._refiner(frame.number - tile.refiner)
+        return workers.remotely(_decode_on_worker, *refiner, workers.runtime.backend, payload, tile.cells)
+
+    def _chunk(self, offset: int, chunk: records.Chunk) -> bytes:
+        blob = self.reader.blob(offset, chunk)
+        return blob if chunk.size == chunk.original_size else inflate(blob, chunk.original_size)
+
+    def _load_refiner(self, number: int) -> tuple[bytes, bytes | None, bytes]:
+        with within("the model data of its GoPC"):
+            refiner = self.reader.record(number, records.Refiner)
+            weights = (
+                self.reader.record(number - refiner.model, records.Model).weights if refiner.model else None
+            )
+        return refiner.model_hash, weights, refiner.enhancement
+
+
+@lru_cache(maxsize=8)
+def _codec(model_hash: bytes, weights: bytes | None, enhancement: bytes, backend: str) -> TileCodec:
+    model = shipped(model_hash) if weights is None else Model.from_bytes(weights)
+    if model is None:
+        raise CodecError(f"it needs model {model_hash.hex()}, which this version lacks; upgrade HybridINR")
+    require(int.from_bytes(model.hash), int.from_bytes(model_hash), "its model")
+    return TileCodec(model, enhancement, backend)
+
+
+def _decode_on_worker(
+    model_hash: bytes, weights: bytes | None, enhancement: bytes, backend: str, payload: bytes, cells: int
+) -> np.ndarray:
+    return _codec(model_hash, weights, enhancement, backend).decode(payload, cells)
+
+
+def _cropped(cloud: Cloud, box: Box) -> Cloud:
+    packed = pack(cloud, Mode())
+    return unpack_box(
+        packed.head, ((t.octree.cells() if t.octree else None, t.parts) for t in packed.tiles), box
+    )
+
+
+def _overlap(a: Box, b: Box) -> bool:
+    return all(a[0][axis] <= b[1][axis] and b[0][axis] <= a[1][axis] for axis in range(3))
+
+
+def _tile_memory(tile: records.Tile) -> int:
+    return tile_memory(tile.cells, dense=4 * (tile.size - sum(tile.part_sizes)) < tile.cells)
+
+
+def _memory(entry: Entry) -> int:
+    tiles = entry.tiles if isinstance(entry, Frame) else ()
+    # Attributes are seldom compressed more than eight times.
+    unpacked = FRAME_BYTES_A_POINT * (entry.points or 0) + sum(8 * sum(tile.part_sizes) for tile in tiles)
+    return 2 * records.CHUNK_BYTES + unpacked + sum(map(_tile_memory, tiles))
