@@ -22,7 +22,15 @@ from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, NotA
 __all__ = ["Cloud", "Layout", "NotACloud", "ReadOptions"]
 
 # The module of each format. A format is named for its suffix, but for COPC, which ends in .laz.
-FORMATS = {"ply": "ply", "pcd": "pcd", "las": "las", "laz": "las", "copc": "las", "bin": "kitti", "npy": "npy"}
+FORMATS = {
+    "ply": "ply",
+    "pcd": "pcd",
+    "las": "las",
+    "laz": "las",
+    "copc": "las",
+    "bin": "kitti",
+    "npy": "npy",
+}
 FORMATS |= dict.fromkeys(("xyz", "pts", "csv", "txt"), "text")
 SUFFIXES = tuple(f".{name}" for name in FORMATS if name != "copc")
 
@@ -64,7 +72,15 @@ def _distrusting_layout() -> Iterator[None]:
     """A layout comes out of a stream, and so may be anything."""
     try:
         yield
-    except (ArithmeticError, AttributeError, DecodeError, LookupError, TypeError, ValueError, struct.error) as error:
+    except (
+        ArithmeticError,
+        AttributeError,
+        DecodeError,
+        LookupError,
+        TypeError,
+        ValueError,
+        struct.error,
+    ) as error:
         raise CodecError("the stored description of the file is damaged") from error
 
 
@@ -100,11 +116,12 @@ def write(cloud: Cloud, suffix: str | None = None, drop: Collection[str] = ()) -
     def pieces() -> Iterator[Buffer]:
         with _distrusting_layout():
             akin = source == target or FORMATS.get(source) == FORMATS[target] == "las"
-            if akin and not (drop and set(drop) & set(extras(cloud))):
+            if akin and not (drop and any(convert.listed(name, drop) for name in extras(cloud))):
                 yield from _module(source).write(cloud, target)
             else:
                 others = _module(source).extras(cloud) if source else Extras()
-                fitted, comments = convert.fit(plain(cloud), others, _module(target).HOLDS, target, drop)
+                maker = f".{target} written anew" if akin else f".{target}"
+                fitted, comments = convert.fit(plain(cloud), others, _module(target).HOLDS, maker, drop)
                 yield from _module(target).export(fitted, target, comments)
 
     rest = pieces()
@@ -131,7 +148,7 @@ def matches(cloud: Cloud, data: Buffer) -> bool:
 def _same_bytes(pieces: Iterable[Buffer], data: Buffer) -> bool:
     rest = memoryview(data).cast("B")
     for piece in pieces:
-        if bytes(rest[: len(piece)]) != bytes(piece):  # far quicker than comparing memoryviews
+        if not np.array_equal(np.frombuffer(rest[: len(piece)], "u1"), np.frombuffer(piece, "u1")):
             return False
         rest = rest[len(piece) :]
     return not rest
@@ -161,7 +178,9 @@ def extras(cloud: Cloud) -> list[str]:
     """The names of all that the file holds besides its positions."""
     if not cloud.layout.format:
         return list(cloud.attributes)
-    no_rows = replace(cloud, positions=cloud.positions[:0], attributes={n: c[:0] for n, c in cloud.attributes.items()})
+    no_rows = replace(
+        cloud, positions=cloud.positions[:0], attributes={n: c[:0] for n, c in cloud.attributes.items()}
+    )
     with _distrusting_layout():
         found = _module(cloud.layout.format).extras(cloud)
     return [*plain(no_rows).attributes, *found.others, *(["comments"] if found.comments else [])]

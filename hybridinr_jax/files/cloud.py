@@ -58,6 +58,8 @@ class Holds:
     types: tuple[str, ...]  # of columns, by preference; the last is the one to round to
     names: tuple[str, ...] | None = None  # of attributes, if not any
     comments: bool = False
+    labels: bool = False  # columns of text
+    packed_colours: bool = False  # `rgb` or `rgba` in the bits of one number
     gridded: bool = False  # positions must be 32-bit integers with a scale and an offset
 
 

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
@@ -13,6 +13,19 @@ from hybridinr_jax.files import records
 from hybridinr_jax.files.cloud import Cloud, Extras, Holds
 
 PRECISION = "precision"  # the name that allows rounding
+DECIMAL_SCALES = [float(f"1e-{digits}") for digits in range(13)]
+BINARY_SCALES = [2.0**-bits for bits in range(1, 41)]
+
+
+def listed(name: str, drop: Collection[str]) -> bool:
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in drop)
+
+
+def remedy(lost: Sequence[str]) -> str:
+    """The end of a refusal: what would be lost, and the option that accepts the loss."""
+    shown = [name if name.isprintable() else ascii(name) for name in lost]
+    what = ", ".join("the full precision of x, y and z" if name == PRECISION else name for name in shown)
+    return f"{what}; to do without, add --drop={shlex.quote(','.join(shown))}"
 
 
 def unscaled(cloud: Cloud) -> Cloud:
@@ -25,7 +38,11 @@ def _colours_apart(attributes: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """PCD packs a colour into the bits of one number, which means nothing to other formats."""
     result = {}
     for name, column in attributes.items():
-        if name in ("rgb", "rgba") and column.itemsize == 4 and not {"red", "green", "blue"} & set(attributes):
+        if (
+            name in ("rgb", "rgba")
+            and column.itemsize == 4
+            and not {"red", "green", "blue"} & set(attributes)
+        ):
             for channel, shift in (("red", 16), ("green", 8), ("blue", 0), ("alpha", 24)):
                 values = (column.view(np.uint32) >> shift).astype(np.uint8)
                 if channel != "alpha" or values.any():
@@ -35,40 +52,54 @@ def _colours_apart(attributes: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return result
 
 
+def _cells(positions: np.ndarray, scale: float) -> Cloud | None:
+    """The nearest points of a grid, if 32-bit integers reach them all."""
+    low, high = (positions.min(axis=0), positions.max(axis=0)) if len(positions) else np.zeros((2, 3))
+    reach = (2**31 - 1) * scale
+    offset = np.where(np.maximum(-low, high) < reach, 0, np.round(low / 2 + high / 2))
+    if np.max([high - offset, offset - low]) >= reach:
+        return None
+    cells = np.rint((positions - offset) / scale).astype(np.int32)
+    return Cloud(cells, scale=(scale, scale, scale), offset=tuple(offset.tolist()))
+
+
+def _holds(grid: Cloud | None, positions: np.ndarray) -> bool:
+    if grid is None:
+        return False
+    # A reader's own multiplication and addition err by this much, on a decimal that is exact.
+    noise = 2 * np.spacing(np.abs(positions).max(axis=0, initial=0))
+    errors = np.abs(unscaled(grid).positions - positions)
+    return bool((errors <= np.where(noise < grid.scale[0] / 500, noise, 0)).all())
+
+
 def _on_grid(positions: np.ndarray, rounding: bool) -> Cloud | None:
-    """The coarsest decimal grid of 32-bit integers that holds the positions; or the finest, by rounding."""
+    """On the coarsest grid that holds the positions; or, by rounding, on the finest decimal one."""
     if not np.isfinite(positions).all():
         raise CodecError("LAS and LAZ cannot hold NaN or infinite coordinates; choose another format")
-    if (values := records.exactly(positions, ["f8"])) is None and not rounding:
+    values = positions.astype(np.float64)
+    if records.exactly(positions, ["f8"]) is not None:
+        for scale in DECIMAL_SCALES + BINARY_SCALES:
+            few = values[:1000]
+            if _holds(_cells(few, scale), few) and _holds(grid := _cells(values, scale), values):
+                return grid
+    if not rounding:
         return None
-    values = positions.astype(np.float64) if values is None else values
-    ends = values if len(values) else np.zeros((1, 3))
-    low, high, finest = ends.min(axis=0), ends.max(axis=0), None
-    largest = np.maximum(-low, high)
-    for digits in range(13):
-        scale = float(f"1e-{digits}")
-        offset = np.where(largest / scale < 2**31 - 1, 0, np.round(low / 2 + high / 2))
-        if np.max([high - offset, offset - low]) / scale >= 2**31 - 1:
-            break
-        cells = np.rint((values - offset) / scale).astype(np.int32)
-        finest = Cloud(cells, scale=(scale, scale, scale), offset=tuple(offset.tolist()))
-        # A reader's own multiplication and addition err by this much, on a decimal that is exact.
-        if (np.abs(cells * scale + offset - values) <= 2 * np.spacing(largest)).all():
-            return finest
-    if finest is None:
-        raise CodecError("the points span more than LAS and LAZ can hold; choose another format")
-    return finest if rounding else None
+    if finest := next(filter(None, (_cells(values, scale) for scale in reversed(DECIMAL_SCALES))), None):
+        return finest
+    raise CodecError("the points span more than LAS and LAZ can hold; choose another format")
 
 
 def fit(
-    cloud: Cloud, extras: Extras, holds: Holds, format: str, drop: Collection[str]
+    cloud: Cloud, extras: Extras, holds: Holds, target: str, drop: Collection[str]
 ) -> tuple[Cloud, tuple[bytes, ...]]:
-    """A plain cloud and its comments as `format` takes them. `drop` has names, or patterns of them."""
+    """A plain cloud and its comments as `target` takes them. `drop` has names, or patterns of them."""
 
     def kept(name: str) -> bool:
-        return not any(name == pattern or fnmatchcase(name, pattern) for pattern in drop)
+        return not listed(name, drop)
 
     def typed(values: np.ndarray) -> np.ndarray | None:
+        if holds.labels and values.dtype.kind in "UT":
+            return values
         exact = records.exactly(values, holds.types)
         if exact is None and PRECISION in drop and values.dtype.kind in "iuf":
             with np.errstate(over="ignore"):
@@ -76,7 +107,7 @@ def fit(
         return exact
 
     attributes = {name: column for name, column in cloud.attributes.items() if kept(name)}
-    if format not in ("pcd", "npy"):
+    if not holds.packed_colours:
         attributes = {name: column for name, column in _colours_apart(attributes).items() if kept(name)}
     held: dict[str, np.ndarray] = {}
     for name, column in attributes.items():
@@ -92,9 +123,6 @@ def fit(
     lost = [name for name in attributes if name not in held] + list(filter(kept, extras.others))
     lost += ["comments"] * bool(comments and not holds.comments) + [PRECISION] * (geometry is None)
     if lost or geometry is None:
-        shown = [name if name.isprintable() else ascii(name) for name in lost]
-        what = ", ".join("the full precision of x, y and z" if name == PRECISION else name for name in shown)
-        option = shlex.quote(",".join(shown))
-        raise CodecError(f".{format} cannot hold {what}; choose another format, or add --drop={option}")
+        raise CodecError(f"{target} cannot hold {remedy(lost)}")
     names = records.unique([*"xyz", *(re.sub(r'[\s,;"\0]+', "_", name) for name in held)])[3:]
     return replace(geometry, attributes=dict(zip(names, held.values(), strict=True))), comments

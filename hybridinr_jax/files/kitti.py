@@ -23,7 +23,9 @@ def _names(data: Buffer, options: ReadOptions) -> list[str]:
         width = len(options.names) or int(options.columns)
         records.check_width(width)
         if width < 3 or len(data) % (4 * width):
-            raise CodecError(f"its {len(data):,} bytes are not rows of {width} float32 with x, y, z; check --columns")
+            raise CodecError(
+                f"its {len(data):,} bytes are not rows of {width} float32 with x, y, z; check --columns"
+            )
         return options.names or records.numbered(NUSCENES if width in (4, 5) else "xyz", width)
     fits = [names for names in (KITTI, NUSCENES) if len(data) % (4 * len(names)) == 0]
     if not fits:
@@ -45,7 +47,9 @@ def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
 
 
 def write(cloud: Cloud, format: str) -> Iterator[Buffer]:
-    return records.write(cloud, _record(cloud.layout.data.decode().split(",") if cloud.layout.data else KITTI))
+    return records.write(
+        cloud, _record(cloud.layout.data.decode().split(",") if cloud.layout.data else KITTI)
+    )
 
 
 def is_identical(cloud: Cloud) -> bool:

@@ -1,7 +1,9 @@
 """LAS, LAZ and COPC, 1.0 to 1.4. laspy knows the point formats; the rest of a file is kept as bytes."""
 
 import io
+import struct
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -28,14 +30,18 @@ class Details(NamedTuple):
 
 
 def _point_format(shell: Shell) -> laspy.PointFormat:
-    described = shell.keeping(lambda record: record[:2] == _EXTRA_BYTES)
-    try:
-        point_format = laspy.LasHeader.read_from(io.BytesIO(described.head)).point_format
-        if point_format.dtype().itemsize != shell[at.RECORD_SIZE]:
-            raise ValueError
-    except (laspy.LaspyException, ArithmeticError, LookupError, TypeError, ValueError):
-        raise CodecError("its point format, record length and extra bytes do not agree") from None
-    return point_format
+    """Extra bytes are plain bytes if the record that describes them does not fit."""
+    for described in (
+        shell.keeping(lambda record: record[:2] == _EXTRA_BYTES),
+        shell.keeping(lambda _: False),
+    ):
+        with suppress(
+            laspy.LaspyException, ArithmeticError, LookupError, TypeError, ValueError, struct.error
+        ):
+            point_format = laspy.LasHeader.read_from(io.BytesIO(described.head)).point_format
+            if point_format.dtype().itemsize == shell[at.RECORD_SIZE]:
+                return point_format
+    raise CodecError("its point format and record length do not agree; the header is damaged")
 
 
 def _record(shell: Shell) -> np.dtype:
@@ -49,7 +55,9 @@ def _corners(cloud: Cloud) -> np.ndarray:
 
 
 def _extent(cloud: Cloud) -> int:
-    return xxhash.xxh3_64_intdigest(np.append(_corners(cloud), [len(cloud), *cloud.scale, *cloud.offset]).tobytes())
+    return xxhash.xxh3_64_intdigest(
+        np.append(_corners(cloud), [len(cloud), *cloud.scale, *cloud.offset]).tobytes()
+    )
 
 
 def _rows(cloud: Cloud, shell: Shell) -> int:
@@ -73,8 +81,12 @@ def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
         raise CodecError("its scale is zero, or its scale or offset is not finite; the header is damaged")
     cloud = replace(cloud, scale=transform[:3], offset=transform[3:])
     indexed = format == "laz" and any(record.is_copc for record in shell.vlrs)
-    details = Details(shell.closed(data, end), tuple(chunks), _extent(cloud), _rows(cloud, shell) if indexed else 0)
-    return replace(cloud, layout=Layout("copc" if indexed else format, msgpack.encode(details)))
+    details = Details(
+        shell.closed(data, end), tuple(chunks), _extent(cloud), _rows(cloud, shell) if indexed else 0
+    )
+    return replace(
+        cloud, layout=Layout("copc" if indexed else format, msgpack.encode(details), pinned=indexed)
+    )
 
 
 def _details(cloud: Cloud) -> Details:
@@ -87,7 +99,9 @@ def _refreshed(shell: Shell, cloud: Cloud) -> Shell:
     returns = cloud.attributes.get("bit_fields", np.zeros(0, np.uint8)) & (15 if modern else 7)
     counts = [len(cloud), *np.bincount(returns, minlength=16)[1:]]
     shell = shell.set(at.COUNTS, *counts).set(at.LEGACY_COUNTS, *([0] * 6 if modern else counts[:6]))
-    return shell.set(at.SCALE_AND_OFFSET, *cloud.scale, *cloud.offset).set(at.BOUNDS, *_corners(cloud).ravel())
+    return shell.set(at.SCALE_AND_OFFSET, *cloud.scale, *cloud.offset).set(
+        at.BOUNDS, *_corners(cloud).ravel()
+    )
 
 
 def _reframed(shell: Shell, compressed: bool) -> Shell:
@@ -143,14 +157,19 @@ def plain(cloud: Cloud) -> Cloud:
         points = laspy.PackedPointRecord(rows, point_format)
         for name in list(point_format.dimension_names)[3:]:
             values = np.asarray(points[name])
-            attributes |= {name: values} if values.ndim == 1 else {f"{name}_{i}": c for i, c in enumerate(values.T)}
+            attributes |= (
+                {name: values} if values.ndim == 1 else {f"{name}_{i}": c for i, c in enumerate(values.T)}
+            )
     return Cloud(convert.unscaled(cloud).positions.astype(np.float64, copy=False), attributes)
 
 
 def extras(cloud: Cloud) -> Extras:
     shell = _details(cloud).shell
     found = [r for r in shell.vlrs + shell.evlrs if not (r.is_laszip or r.is_copc or r[:2] == _EXTRA_BYTES)]
-    return Extras(others=tuple(sorted({"crs" if record.is_crs else "vlrs" for record in found})))
+    names = sorted({"crs" if record.is_crs else "vlrs" for record in found})
+    loose = shell.tail[: shell[at.EVLRS_START] - 1] if shell.evlrs else shell.tail
+    # Fewer bytes than a point takes are the empty table of chunks in a LAZ file of no points.
+    return Extras(others=(*names, *(records.trailer(loose) if len(loose) >= shell[at.RECORD_SIZE] else ())))
 
 
 def _fits(dimension: laspy.DimensionInfo, column: np.ndarray) -> bool:
@@ -163,6 +182,7 @@ def export(cloud: Cloud, format: str, comments: Sequence[bytes]) -> Iterator[Buf
     lower = {name.lower() for name in cloud.attributes}
     header = laspy.LasHeader(point_format=8 if "nir" in lower else 7 if "red" in lower else 6, version="1.4")
     header.scales, header.offsets = np.array(cloud.scale), np.array(cloud.offset)
+    header.global_encoding.wkt = True  # these point formats require it
     standard = {dimension.name: dimension for dimension in header.point_format.dimensions}
     taken = {*standard, *records.fields(header.point_format.dtype())}
     columns, extra = dict(zip("XYZ", cloud.positions.T, strict=True)), []

@@ -58,7 +58,9 @@ class Record(NamedTuple):
 
 
 def laszip_record(payload: bytes) -> Record:
-    return Record(b"laszip encoded", 22204, _VLR.pack(b"laszip encoded", 22204, len(payload)) + payload, payload)
+    return Record(
+        b"laszip encoded", 22204, _VLR.pack(b"laszip encoded", 22204, len(payload)) + payload, payload
+    )
 
 
 def _records(data: bytes, start: int, count: int, frame: struct.Struct) -> list[Record]:
@@ -122,7 +124,9 @@ class Shell:
 
     @property
     def evlrs(self) -> list[Record]:
-        return _records(self.tail, self[EVLRS_START] - 1, self[EVLR_COUNT], _EVLR) if self[EVLRS_START] else []
+        return (
+            _records(self.tail, self[EVLRS_START] - 1, self[EVLR_COUNT], _EVLR) if self[EVLRS_START] else []
+        )
 
     def closed(self, data: Buffer, end: int) -> Self:
         """With all that follows the points, which end at `end`."""

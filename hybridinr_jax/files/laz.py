@@ -17,6 +17,7 @@ BATCH_POINTS = 1 << 20
 MAX_CHUNK_BYTES = 1 << 30  # once decompressed
 _OFFSET = struct.Struct("<q")  # before the chunks: where their table is
 _TABLE = struct.Struct("<4xI")  # at the start of that table: how many there are
+_LAYERS = {6: (30, 9), 7: (36, 10), 8: (38, 11), 9: (59, 10), 10: (67, 12)}  # point format: bytes, layers
 
 
 @contextmanager
@@ -47,18 +48,34 @@ def _chunk_table(data: Buffer, shell: Shell, vlr: lazrs.LazVlr) -> tuple[list[tu
     if at == -1:  # written to a pipe
         (at,) = _OFFSET.unpack_from(data, len(data) - _OFFSET.size)
     if not start <= at <= len(data) or (count := _TABLE.unpack_from(data, at)[0]) > at - start + 1:
-        raise CodecError("its table of chunks is missing; if the file is whole, save it again with LASzip 2 or later")
+        raise CodecError(
+            "its table of chunks is missing; if the file is whole, save it again with LASzip 2 or later"
+        )
     chunks = lazrs.read_chunk_table_only(io.BytesIO(data[at : at + 64 + 20 * count]), vlr)
     table = io.BytesIO()
     lazrs.write_chunk_table(table, chunks, vlr)  # only this tells how long it is
     if not vlr.uses_variable_size_chunks():
         size = vlr.chunk_size()
         chunks = [(min(max(shell.count - index * size, 0), size), n) for index, (_, n) in enumerate(chunks)]
-    if (present := sum(points for points, _ in chunks)) != shell.count or sum(n for _, n in chunks) > at - start:
+    if (present := sum(points for points, _ in chunks)) != shell.count or sum(
+        n for _, n in chunks
+    ) > at - start:
         raise records.cut_short(shell.count, min(present, shell.count - 1))
     if max((points for points, _ in chunks), default=0) * vlr.item_size() > MAX_CHUNK_BYTES:
         raise CodecError("one of its chunks claims more than 1 GiB of points, which is the limit")
     return chunks, at + table.tell()
+
+
+def _check_layers(data: Buffer, at: int, chunks: Sequence[tuple[int, int]], shell: Shell) -> None:
+    """From point format 6 on, a chunk gives the sizes of its layers, which lazrs allocates on trust."""
+    if shell.point_format not in _LAYERS:
+        return
+    least_size, layers = _LAYERS[shell.point_format]
+    layers += shell[RECORD_SIZE] - least_size  # one for each extra byte
+    for points, size in chunks:
+        if points and sum(struct.unpack_from(f"<{layers}I", data, at + shell[RECORD_SIZE] + 4)) > size:
+            raise struct.error
+        at += size
 
 
 def _batches(counts: Sequence[int]) -> Iterator[slice]:
@@ -78,10 +95,13 @@ def decompress(data: Buffer, shell: Shell) -> tuple[Buffer, list[int], int]:
     with _damage():
         vlr = _vlr(shell)
         chunks, end = _chunk_table(data, shell, vlr)
+        _check_layers(data, at, chunks, shell)
         counts = [points for points, _ in chunks]
         for batch in _batches(counts):
             out, size = np.empty(sum(counts[batch]) * vlr.item_size(), "u1"), sum(n for _, n in chunks[batch])
-            lazrs.decompress_points_with_chunk_table(data[at : at + size], vlr.record_data(), out, chunks[batch])
+            lazrs.decompress_points_with_chunk_table(
+                data[at : at + size], vlr.record_data(), out, chunks[batch]
+            )
             rows += out.data
             at += size
     return rows, counts if vlr.uses_variable_size_chunks() else [], end
@@ -93,10 +113,15 @@ def compress(cloud: Cloud, record: np.dtype, shell: Shell, counts: Sequence[int]
     out.write(shell.head)  # the offset of the table counts from the start of the file
     with _damage():
         compressor = lazrs.ParLasZipCompressor(out, _vlr(shell))
-        sizes = counts or [min(BATCH_POINTS, len(cloud) - first) for first in range(0, len(cloud), BATCH_POINTS)]
+        sizes = counts or [
+            min(BATCH_POINTS, len(cloud) - first) for first in range(0, len(cloud), BATCH_POINTS)
+        ]
         ends = np.cumsum([0, *sizes]).tolist()
         for batch in _batches(sizes):
-            chunks = [b"".join(records.write(cloud, record, *ends[i : i + 2])) for i in range(batch.start, batch.stop)]
+            chunks = [
+                b"".join(records.write(cloud, record, *ends[i : i + 2]))
+                for i in range(batch.start, batch.stop)
+            ]
             if counts:
                 compressor.compress_chunks(chunks)
             else:

@@ -9,18 +9,23 @@ Most files need only one template.
 import numpy as np
 
 from hybridinr_jax.files import numerals
-from hybridinr_jax.files.numerals import HASH, LETTER_E, LETTER_F, LETTER_G, LOWER, MAX_PRINTED, SPACE
+from hybridinr_jax.files.numerals import HASH, LETTER_E, LETTER_F, LETTER_G, LOWER, MAX_PRINTED, SPACE, index
 from hybridinr_jax.kernels.jit import compiled, inlined
 
-TAB, LF, CR, QUOTE, SLASH, VERBATIM = b'\t\n\r"/s'
+TAB, LF, CR, QUOTE, SLASH, VERBATIM, CAPITAL_A, CAPITAL_Z = b'\t\n\r"/sAZ'
 SLOT_BYTES, VALUE_BYTES = 4, 8
 MAX_CELL_BYTES = 0xFFFF
-DEFAULT_SLOT = bytes([0, LETTER_G, 0, 2])
 
 
 @inlined
 def _ends_line(byte: int) -> bool:
-    return byte in (LF, CR)
+    return (byte == LF) | (byte == CR)
+
+
+@inlined
+def _opens_comment(first: int, second: int) -> bool:
+    """# or //, but not a spreadsheet's #N/A or #VALUE!, which stands in a row."""
+    return (first == HASH and not CAPITAL_A <= second <= CAPITAL_Z) or first == second == SLASH
 
 
 @inlined
@@ -39,14 +44,25 @@ def _next_cell(text: np.ndarray, at: int, delimiter: int) -> tuple[int, int, int
                 break
             closing += 2 if text[closing] == QUOTE else 1
         at = closing if closing < size else at
-    while at < size and text[at] != delimiter and not _ends_line(text[at]):
-        if delimiter == SPACE and text[at] == TAB:
+    while at < size:
+        byte = text[index(at)]
+        if (byte == delimiter) | (byte <= CR) and (
+            byte == delimiter or _ends_line(byte) or (byte == TAB and delimiter == SPACE)
+        ):
             break
         at += 1
     stop = at
-    while stop > start and _pads(text[stop - 1], delimiter):
+    while stop > start and _pads(text[index(stop - 1)], delimiter):
         stop -= 1
     return (start + 1, closing, at) if start < closing == stop - 1 else (start, stop, at)
+
+
+@compiled
+def most_lines(text: np.ndarray) -> int:
+    ends = 1
+    for at in range(len(text) - 1):
+        ends += (text[index(at)] == LF) | ((text[index(at)] == CR) & (text[index(at + 1)] != LF))
+    return ends
 
 
 @compiled
@@ -64,9 +80,9 @@ def split(
     while at < size and rows < limit:
         cells = filled = 0
         while True:
-            while at < size and _pads(text[at], delimiter):
+            while at < size and _pads(text[index(at)], delimiter):
                 at += 1
-            if cells == 0 and at + 1 < size and (text[at] == HASH or text[at] == text[at + 1] == SLASH):
+            if cells == 0 and at + 1 < size and _opens_comment(text[at], text[at + 1]):
                 while at < size and not _ends_line(text[at]):
                     at += 1
             start, stop, at = _next_cell(text, at, delimiter)
@@ -140,16 +156,17 @@ def to_floats(stored: np.ndarray, notation: int, digits: int) -> np.ndarray:
 @inlined
 def _equal(a: np.ndarray, a_at: int, b: np.ndarray, b_at: int, size: int) -> bool:
     same = 0
-    while same < size and a[a_at + same] == b[b_at + same]:
+    while same < size and a[index(a_at + same)] == b[index(b_at + same)]:
         same += 1
     return same == size
 
 
 @inlined
 def _copy(out: np.ndarray, at: int, source: np.ndarray, start: int, stop: int) -> int:
-    for index in range(start, stop):
-        out[at + index - start] = source[index]
-    return at + stop - start
+    while start < stop:  # too short to gain from the vector code that a `for` gets
+        out[index(at)] = source[index(start)]
+        at, start = at + 1, start + 1
+    return at
 
 
 @inlined
@@ -162,7 +179,8 @@ def _style_of(text: np.ndarray, start: int, stop: int, mark: int, letter: int) -
         elif text[at] | LOWER == LETTER_E:
             letter, end, power_digits = np.int64(text[at]), at, min(max(stop - at - 2, 1), 3)
     padded = point < end and text[end - 1] == numerals.DIGIT_0
-    return letter, min(end - point - 1, 255) if padded else 0, power_digits
+    decimals = min(end - point - 1, 255) if padded else 0
+    return LETTER_F if letter == LETTER_G and decimals > 1 else letter, decimals, power_digits
 
 
 @compiled
@@ -195,12 +213,11 @@ def find_templates(
             start, size = starts[row, columns[slot, 2]], np.int64(sizes[row, columns[slot, 2]])
             end, at = _copy(room, end, text, at, start), start + size
             style, spelled = (styles[slot, 0], styles[slot, 1], styles[slot, 2]), False
-            if notation != numerals.LABEL and not numerals.is_special(value, notation):
-                decimal = numerals.to_decimal(value, notation, digits)
+            if notation != numerals.LABEL:
                 for attempt in range(3):
                     if attempt:
                         style = _style_of(text, start, at, mark, LETTER_G if attempt == 1 else LETTER_F)
-                    length = numerals.print_decimal(printed, 0, decimal, style, mark)
+                    length = numerals.print_stored(printed, 0, value, notation, digits, style, mark)
                     spelled = length == size and _equal(printed, 0, text, start, size)
                     if spelled:
                         styles[slot, 0], styles[slot, 1], styles[slot, 2] = style
@@ -218,11 +235,13 @@ def find_templates(
 
         size, place = end - begin, -1
         while not (
-            count and bounds[number + 1] - bounds[number] == size and _equal(room, bounds[number], room, begin, size)
+            count
+            and bounds[number + 1] - bounds[number] == size
+            and _equal(room, bounds[number], room, begin, size)
         ):
             if place < 0:
-                for index in range(begin, end):
-                    place = (place ^ room[index]) * 0x100000001B3
+                for hashed in range(begin, end):
+                    place = (place ^ room[hashed]) * 0x100000001B3
                 place ^= place >> 32
             place = (place + 1) & (len(known) - 1)
             if known[place] == 0:
@@ -275,10 +294,8 @@ def render(
                     meant |= np.int64(templates[start - VALUE_BYTES + byte]) << 8 * byte
                 copied, style = meant == value, (LETTER_G, 0, 2)  # --step may have moved the value
                 end = _copy(out, end, templates, start, at) if copied else end
-            if not copied and numerals.is_special(value, notation):
-                end = numerals.print_special(out, end, value)
-            elif not copied:
-                end = numerals.print_decimal(out, end, numerals.to_decimal(value, notation, digits), style, mark)
+            if not copied:
+                end = numerals.print_stored(out, end, value, notation, digits, style, mark)
             if only >= 0:
                 out[end] = 0
                 end = end + 1 if slot == only else begin

@@ -3,12 +3,21 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from hybridinr_jax.files import lines, numerals
-from hybridinr_jax.files.numerals import FIXED, MAX_DIGITS, RANKED, SCALED, SHORTEST32, SHORTEST64, SIGNIFICANT
+from hybridinr_jax.files.numerals import (
+    FIXED,
+    MAX_DIGITS,
+    RANKED,
+    SCALED,
+    SHORTEST32,
+    SHORTEST64,
+    SIGNIFICANT,
+)
 from hybridinr_jax.files.records import NUMBER_TYPES
 
 MAX_DECIMALS = 30
@@ -88,7 +97,7 @@ def _floats(column: Decimals, dtype: type) -> Stored | None:
 
 
 def choose(columns: Sequence[Decimals], linear: bool) -> list[Stored]:
-    """Store the columns in one way. With `linear`, as positions need, values stay proportional to the text."""
+    """Store the columns in one way. With `linear`, as positions need, values are proportional to the text."""
     ways: list[Callable[[Decimals], Stored | None]] = [
         lambda column: _scaled(column, min(2**24, 10 ** (column.digits + 1))),
         *([] if linear else [_ranked]),
@@ -99,7 +108,7 @@ def choose(columns: Sequence[Decimals], linear: bool) -> list[Stored]:
         partial(_scaled, limit=9.2e18),
     ]
     for way in ways:
-        stored = [result for column in columns if (result := way(column)) is not None]
+        stored = list(filter(None, takewhile(bool, map(way, columns))))
         if len(stored) == len(columns):
             return stored
     # The nearest doubles always serve, because a cell that they misspell is kept as text.

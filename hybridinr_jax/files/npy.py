@@ -15,8 +15,12 @@ from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files import records
 from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, NotACloud, ReadOptions
 
-HOLDS = Holds(("?", *records.NUMBER_TYPES))
+HOLDS = Holds(("?", *records.NUMBER_TYPES), packed_colours=True)
 MAX_UNNAMED = 64  # a wider array is more likely an image or a table of features
+
+
+def _is_numeric(dtype: np.dtype) -> bool:
+    return dtype.base.kind in "biuf" and dtype.base.itemsize <= 8
 
 
 class Details(NamedTuple):
@@ -54,14 +58,15 @@ class Header:
         return len(self.shape) > (1 if self.dtype.names else 2)
 
     def record(self, names: Sequence[str]) -> np.dtype:
-        """Fields that are not numbers, and padding, are raw bytes."""
+        """Fields that are not numbers, and padding, take a column for each byte."""
         if not self.dtype.names:
             return records.flat((name, self.dtype) for name in names)
         fields = []
         for name, kind, *shape in self.dtype.descr:
             dtype = np.dtype([("", kind, *shape)])[0]
-            numeric = dtype.base.kind in "biuf" and dtype.base.itemsize <= 8
-            fields.append((name or "_", dtype if numeric else np.dtype(f"V{dtype.itemsize}")))
+            fields.append(
+                (name or "_", dtype if _is_numeric(dtype) else np.dtype((np.uint8, (dtype.itemsize,))))
+            )
         return records.flat(fields)
 
 
@@ -82,7 +87,14 @@ def _parse(data: Buffer) -> Header:
 def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
     header = _parse(data)
     if header.width > MAX_UNNAMED and not options.names:
-        raise NotACloud(f"it has {header.width} columns; if they are points, name the first with --columns=x,y,z")
+        raise NotACloud(
+            f"it has {header.width} columns; if they are points, name the first with --columns=x,y,z"
+        )
+    if options.strict and not options.names and 3 <= header.count <= 4 < header.width - 4:
+        raise CodecError(
+            f"in its shape {header.shape}, rows or columns may be the points; "
+            "save it with a row for each point, or give --columns=x,y,z if it has"
+        )
     records.check_width(header.width)
     names = [] if header.dtype.names else records.numbered(options.names or "xyz", header.width)
     record = header.record(names)
@@ -91,7 +103,9 @@ def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
         cloud = records.to_cloud(dict(zip(names, planes.reshape(len(names), header.count), strict=True)))
     else:
         cloud = records.read(data, header.size, header.count, record)
-    details = Details(bytes(data[: header.size]), names, bytes(data[header.size + len(cloud) * record.itemsize :]))
+    details = Details(
+        bytes(data[: header.size]), names, bytes(data[header.size + len(cloud) * record.itemsize :])
+    )
     return replace(cloud, layout=Layout(format, msgpack.encode(details), pinned=header.organised))
 
 
@@ -133,17 +147,19 @@ def geometry_only(cloud: Cloud) -> Layout:
 def plain(cloud: Cloud) -> Cloud:
     """Strings and dates get their types back, and padding goes."""
     details = _details(cloud)
-    types = records.fields(_parse(details.header).dtype) if details else {}
-    attributes = {
-        name: column.view(types[name]) if column.dtype.kind == "V" and not types[name].shape else column
-        for name, column in cloud.attributes.items()
-        if column.dtype.kind != "V" or name in types
-    }
-    return replace(cloud, attributes=attributes)
+    if not details or not (header := _parse(details.header)).dtype.names:
+        return cloud
+    rows = np.frombuffer(b"".join(records.write(cloud, header.record([]))), header.dtype)
+    columns = {}
+    for name, dtype in records.fields(header.dtype).items():
+        names = records.fields(records.flat([(name, dtype)]))
+        columns |= dict(zip(names, rows[name].reshape(len(rows), len(names)).T, strict=True))
+    return records.to_cloud(columns)
 
 
 def extras(cloud: Cloud) -> Extras:
-    return Extras(others=("grid",) * cloud.layout.pinned)
+    details = _details(cloud)
+    return Extras(others=("grid",) * cloud.layout.pinned + records.trailer(details.after if details else b""))
 
 
 def export(cloud: Cloud, format: str, comments: Sequence[bytes]) -> Iterator[Buffer]:
@@ -151,5 +167,7 @@ def export(cloud: Cloud, format: str, comments: Sequence[bytes]) -> Iterator[Buf
     record = records.record_of(cloud)
     if not "".join(cloud.attributes).isascii():
         raise CodecError(".npy is written with ASCII names only; choose another format, or --drop the others")
-    yield _new_header(record, (len(cloud),)) if cloud.attributes else _new_header(record["x"], (len(cloud), 3))
+    yield (
+        _new_header(record, (len(cloud),)) if cloud.attributes else _new_header(record["x"], (len(cloud), 3))
+    )
     yield from records.write(cloud, record)

@@ -5,7 +5,6 @@ operations are used, so that every machine prints the same digits whatever its C
 """
 
 import math
-from fractions import Fraction
 
 import numpy as np
 
@@ -26,6 +25,7 @@ LEAST_RANKED = -20  # the exponent of the last digit of the decimal of rank 1
 ZERO, ONE, TEN = np.uint64(0), np.uint64(1), np.uint64(10)
 POWERS = 10 ** np.arange(MAX_DIGITS + 1, dtype=np.uint64)
 EXACT_POWERS = np.array([float(10**exponent) for exponent in range(23)])
+SMALL_NUMBERS = np.arange(10_000).astype("S4").view(np.uint8).reshape(-1, 4)
 PLUS, COMMA, MINUS, POINT, DIGIT_0, SPACE, APOSTROPHE, HASH = b"+,-.0 '#"
 LETTER_E, LETTER_F, LETTER_G, LETTER_I, LETTER_N, LETTER_A, LETTER_Y = b"efginay"
 LOWER = 32  # the bit that makes a letter lower case
@@ -34,11 +34,17 @@ LOWER = 32  # the bit that makes a letter lower case
 def _power_of_ten(exponent: int) -> tuple[float, float, int]:
     """10**exponent as (high + low) * 2**shift, good to 106 bits."""
     shift = exponent * 10 // 3
-    value = Fraction(10) ** exponent / Fraction(2) ** shift
-    return float(value), float(value - Fraction(float(value))), shift
+    scaled = (10**exponent << 120 >> shift) if exponent >= 0 else (1 << 120 - shift) // 10**-exponent
+    return math.ldexp(scaled, -120), math.ldexp(scaled - int(float(scaled)), -120), shift
 
 
 WIDE_POWERS = np.array([_power_of_ten(exponent) for exponent in range(-MAX_EXPONENT, MAX_EXPONENT + 1)])
+
+
+@inlined
+def index(at: int) -> np.uint64:
+    """Unsigned, which spares the test for an index that counts from the end."""
+    return np.uint64(at)
 
 
 @inlined
@@ -150,12 +156,14 @@ def is_special(stored: int, notation: int) -> bool:
 
 @inlined
 def is_digit(text: np.ndarray, at: int, stop: int) -> bool:
-    return at < stop and DIGIT_0 <= text[at] <= DIGIT_0 + 9
+    return at < stop and DIGIT_0 <= text[index(at)] <= DIGIT_0 + 9
 
 
 @inlined
 def _spells(text: np.ndarray, at: int, stop: int, a: int, b: int, c: int) -> bool:
-    return at + 3 <= stop and text[at] | LOWER == a and text[at + 1] | LOWER == b and text[at + 2] | LOWER == c
+    return (
+        at + 3 <= stop and text[at] | LOWER == a and text[at + 1] | LOWER == b and text[at + 2] | LOWER == c
+    )
 
 
 @inlined
@@ -188,12 +196,17 @@ def parse(text: np.ndarray, at: int, stop: int, mark: int) -> tuple[int, float, 
         if is_digit(text, at, stop):
             digits += 1
             if mantissa < POWERS[MAX_DIGITS - 1]:
-                mantissa, exponent = mantissa * TEN + np.uint64(text[at] - DIGIT_0), exponent - fraction
+                mantissa, exponent = (
+                    mantissa * TEN + np.uint64(text[index(at)] - DIGIT_0),
+                    exponent - fraction,
+                )
             else:
                 exponent += not fraction
         elif text[at] == mark and not fraction:
             fraction = True
-        elif fraction or mantissa == ZERO or (at - first == digits > 3) or not _parts_thousands(text, at, stop):
+        elif (
+            fraction or mantissa == ZERO or (at - first == digits > 3) or not _parts_thousands(text, at, stop)
+        ):
             break
         at += 1
     if digits == 0:
@@ -216,14 +229,15 @@ def parse(text: np.ndarray, at: int, stop: int, mark: int) -> tuple[int, float, 
 @inlined
 def _print_digits(out: np.ndarray, at: int, number: np.uint64, width: int) -> np.uint64:
     """Print the last `width` digits of a number, and return the rest of it."""
-    for place in range(at + width - 1, at - 1, -1):
-        out[place] = np.uint64(DIGIT_0) + number % TEN
+    while width > 0:
+        width -= 1
+        out[index(at + width)] = np.uint64(DIGIT_0) + number % TEN
         number //= TEN
     return number
 
 
 @inlined
-def print_special(out: np.ndarray, at: int, stored: int) -> int:
+def _print_special(out: np.ndarray, at: int, stored: int) -> int:
     out[at] = MINUS
     if stored << 12:
         out[at], out[at + 1], out[at + 2] = LETTER_N, LETTER_A, LETTER_N
@@ -234,7 +248,7 @@ def print_special(out: np.ndarray, at: int, stored: int) -> int:
 
 
 @inlined
-def print_decimal(
+def _print_decimal(
     out: np.ndarray, at: int, decimal: tuple[bool, np.uint64, int], style: tuple[int, int, int], mark: int
 ) -> int:
     """Print at `at`, and return the end. No digit is ever rounded away.
@@ -267,3 +281,18 @@ def print_decimal(
         _print_digits(out, at + 2, np.uint64(abs(power)), width)
         at += 2 + width
     return at
+
+
+@inlined
+def print_stored(
+    out: np.ndarray, at: int, stored: int, notation: int, digits: int, style: tuple[int, int, int], mark: int
+) -> int:
+    """Print a stored value at `at`, and return the end. A few bytes after that may change too."""
+    if notation == SCALED and digits == style[1] == 0 and style[0] == LETTER_G and 0 <= stored < 10_000:
+        # Voxels and colours, whose lengths no branch predictor foresees.
+        for place in range(4):
+            out[index(at + place)] = SMALL_NUMBERS[index(stored), place]
+        return at + 1 + (stored >= 10) + (stored >= 100) + (stored >= 1000)
+    if is_special(stored, notation):
+        return _print_special(out, at, stored)
+    return _print_decimal(out, at, to_decimal(stored, notation, digits), style, mark)

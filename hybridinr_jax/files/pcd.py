@@ -11,11 +11,11 @@ import numpy as np
 from msgspec import msgpack
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import records, table
+from hybridinr_jax.files import records, spelling
 from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, ReadOptions
-from hybridinr_jax.files.table import Table
+from hybridinr_jax.files.spelling import Table
 
-HOLDS = Holds(records.NUMBER_TYPES, comments=True)
+HOLDS = Holds(records.NUMBER_TYPES, comments=True, packed_colours=True)
 
 _DATA = re.compile(rb"(?im)^[ \t]*DATA[ \t]+(ascii|binary|binary_compressed)[ \t]*(\r?\n|\Z)")
 _SIZES = struct.Struct("<II")  # before compressed data: its bytes, and the bytes that it expands to
@@ -56,7 +56,10 @@ def _parse(header: bytes) -> Header:
     try:
         # Before version 0.7, everything but the names and a number of points was optional.
         names = words.get("FIELDS") or words["COLUMNS"]
-        given = (words.get(key, [usual] * len(names)) for key, usual in (("TYPE", "F"), ("SIZE", "4"), ("COUNT", "1")))
+        given = (
+            words.get(key, [usual] * len(names))
+            for key, usual in (("TYPE", "F"), ("SIZE", "4"), ("COUNT", "1"))
+        )
         fields = []
         for name, kind, size, count in zip(names, *given, strict=True):
             if (code := kind.lower() + size) not in records.NUMBER_TYPES:
@@ -84,7 +87,9 @@ def _decompress(data: Buffer, start: int, header: Header) -> tuple[Buffer, int]:
     if header.points > present:
         raise records.cut_short(header.points, present)
     try:
-        planes = np.frombuffer(lzf.decompress(bytes(data[start : start + packed]), header.points * stride), "u1")
+        planes = np.frombuffer(
+            lzf.decompress(bytes(data[start : start + packed]), header.points * stride), "u1"
+        )
         rows = np.empty((header.points, stride), np.uint8)
         for plane in header.planes:
             rows[:, plane] = planes[plane.start * len(rows) : plane.stop * len(rows)].reshape(len(rows), -1)
@@ -108,6 +113,8 @@ def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
     header = _parse(bytes(data[:start]))
     records.axes(records.fields(header.record))
     if header.encoding == "ascii":
+        from hybridinr_jax.files import table  # loads Numba
+
         printed = records.flat(field for field in header.fields if field[0] != "_")  # padding is not printed
         cloud, text, end = table.read_declared(data, start, header.points, printed)
     elif header.encoding == "binary":
@@ -150,6 +157,8 @@ def write(cloud: Cloud, format: str) -> Iterator[Buffer]:
         start, after = re.sub(rb"(?im)^([ \t]*HEIGHT[ \t]+)\d+", rb"\g<1>1", start), b""
     yield start
     if text:
+        from hybridinr_jax.files import table
+
         yield from table.write(cloud, text)
     elif header.encoding == "binary":
         yield from records.write(cloud, header.record)
@@ -164,19 +173,23 @@ def is_identical(cloud: Cloud) -> bool:
 
 def geometry_only(cloud: Cloud) -> Layout:
     text = _details(cloud).text
-    return Layout("pcd", msgpack.encode((b"", table.geometry_only(text))) if text else b"")
+    return Layout("pcd", msgpack.encode((b"", spelling.geometry_only(text))) if text else b"")
 
 
 def plain(cloud: Cloud) -> Cloud:
-    text = _details(cloud).text
-    cloud = table.plain(cloud, text) if text else cloud
+    if text := _details(cloud).text:
+        from hybridinr_jax.files import table
+
+        cloud = table.plain(cloud, text)
     fields = {name: column for name, column in cloud.attributes.items() if not re.fullmatch(r"_[_\d]*", name)}
     return replace(cloud, attributes=fields)
 
 
 def extras(cloud: Cloud) -> Extras:
-    header = _parse(_details(cloud).header)
-    return Extras(header.comments, ("grid",) * header.organised + ("viewpoint",) * header.has_viewpoint)
+    details = _details(cloud)
+    header = _parse(details.header)
+    others = ("grid",) * header.organised + ("viewpoint",) * header.has_viewpoint
+    return Extras(header.comments, others + records.trailer(details.after))
 
 
 def export(cloud: Cloud, format: str, comments: Sequence[bytes]) -> Iterator[Buffer]:

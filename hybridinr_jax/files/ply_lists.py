@@ -1,19 +1,13 @@
 """Binary PLY rows that hold lists, and so differ in size."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from hybridinr_jax.files import records
 from hybridinr_jax.files.cloud import Buffer
+from hybridinr_jax.files.ply_header import Property
 from hybridinr_jax.kernels.jit import compiled
-
-
-class Property(NamedTuple):
-    name: str
-    dtype: np.dtype
-    length: np.dtype | None  # the type of a list's length
 
 
 @compiled
@@ -38,7 +32,9 @@ def _measure(data: np.ndarray, plan: np.ndarray, out: np.ndarray) -> int:
 def sizes(data: Buffer, start: int, count: int, properties: Sequence[Property], what: str) -> np.ndarray:
     """int64 [count, properties]: the bytes that each takes."""
     plan = [
-        (p.dtype.itemsize, 0, 0) if p.length is None else (p.dtype.itemsize, p.length.itemsize, p.length.str[0] == ">")
+        (p.dtype.itemsize, 0, 0)
+        if p.length is None
+        else (p.dtype.itemsize, p.length.itemsize, p.length.str[0] == ">")
         for p in properties
     ]
     result = np.empty((count, len(plan)), np.int64)

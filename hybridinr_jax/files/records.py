@@ -26,6 +26,11 @@ def cut_short(claimed: int, present: int, what: str = "points") -> CodecError:
     )
 
 
+def trailer(after: bytes) -> tuple[str, ...]:
+    """Names the bytes after the last point, unless they are padding. They may be points left uncounted."""
+    return ("trailer",) if after.strip(b"\0\t\n\r\x1a ") else ()
+
+
 def unique(names: Iterable[str]) -> list[str]:
     """Tell repeated names apart, and name a nameless column by its number."""
     result: dict[str, None] = {}
@@ -69,7 +74,7 @@ def fields(record: np.dtype) -> dict[str, np.dtype]:
 
 
 def native(array: np.ndarray) -> np.ndarray:
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def view(data: Buffer, start: int, count: int, record: np.dtype) -> np.ndarray:

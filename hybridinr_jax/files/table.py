@@ -3,39 +3,18 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import lines, notation, numerals, records
+from hybridinr_jax.files import lines, notation, numerals, records, spelling
 from hybridinr_jax.files.cloud import Buffer, Cloud
 from hybridinr_jax.files.notation import Decimals, Stored
 from hybridinr_jax.files.numerals import COMMA, EMPTY, LABEL, POINT, SCALED, SHORTEST64, SPACE, WORD
+from hybridinr_jax.files.spelling import Slot, Table
 
 SPELLING = "(spelling)"  # the attribute that numbers each row's template, if there are several
 CHUNK_ROWS = 1 << 15
-
-
-class Slot(NamedTuple):
-    name: str
-    notation: int
-    digits: int
-    declared: str  # the NumPy type that a header gives the column, if any
-
-
-class Table(NamedTuple):
-    """How to print a cloud's rows. `lines` describes templates."""
-
-    slots: tuple[Slot, ...]
-    templates: bytes
-    sizes: bytes  # of the templates, as little-endian uint32
-    mark: int = POINT
-    last_line_ends: bool = True
-
-    @property
-    def record(self) -> np.dtype:
-        return np.dtype([(slot.name, slot.declared) for slot in self.slots])
 
 
 @dataclass(frozen=True)
@@ -73,32 +52,32 @@ def _array(data: Buffer) -> np.ndarray:
     return np.frombuffer(memoryview(data).toreadonly(), np.uint8)  # one type, so one compilation
 
 
-def _measure(data: Buffer, start: int, delimiter: int, limit: int) -> tuple[int, int, int, int]:
-    nowhere = np.empty((0, 1), np.int64), np.empty((0, 1), np.uint16)
-    return lines.split(_array(data), start, delimiter, min(limit, len(data)), *nowhere)
-
-
 def skip(data: Buffer, start: int, count: int, what: str) -> int:
     """The end of `count` rows."""
-    rows, _, _, end = _measure(data, start, SPACE, count)
+    nowhere = np.empty((0, 1), np.int64), np.empty((0, 1), np.uint16)
+    rows, _, _, end = lines.split(_array(data), start, SPACE, min(count, len(data)), *nowhere)
     if rows < count:
         raise records.cut_short(count, rows, what)
     return end
 
 
-def split(data: Buffer, start: int, delimiter: int, limit: int, least_width: int = 0) -> Cells:
-    rows, width, longest, end = _measure(data, start, delimiter, limit)
-    width = max(width, least_width)
+def split(data: Buffer, start: int, delimiter: int, limit: int, width: int) -> Cells:
+    """Up to `limit` rows, with at least `width` columns."""
+    text = _array(data)
+    room = min(limit, lines.most_lines(text[start:]))
     records.check_width(width)
+    if room * width > 2 * (len(text) - start) + records.CHUNK_BYTES:
+        raise CodecError(f"most of its lines lack most of its {width} columns, so it is not a table")
+    starts, sizes = np.empty((room, width + 1), np.int64), np.empty((room, width + 1), np.uint16)
+    rows, widest, longest, end = lines.split(text, start, delimiter, room, starts, sizes)
     if longest > lines.MAX_CELL_BYTES:
         raise CodecError(f"it has a cell of {longest:,} bytes, and the limit is {lines.MAX_CELL_BYTES:,}")
-    if rows * width > 2 * (end - start) + records.CHUNK_BYTES:
-        raise CodecError(f"most of its rows lack most of its {width} columns, so it is not a table")
-    cells = Cells(_array(data), start, *(np.empty((rows, width + 1), t) for t in (np.int64, np.uint16)))
-    if not cells.text[start:end].all():
+    if text[start:end].min(initial=1) == 0:
         raise CodecError("it has zero bytes among its text; the file is damaged, so copy it again")
-    lines.split(cells.text, start, delimiter, rows, cells.starts, cells.sizes)
-    return cells
+    if widest > width:
+        del starts, sizes
+        return split(data, start, delimiter, rows, widest)
+    return Cells(text, start, starts[:rows], sizes[:rows])
 
 
 def read_declared(data: Buffer, start: int, count: int, record: np.dtype) -> tuple[Cloud, Table, int]:
@@ -110,7 +89,8 @@ def read_declared(data: Buffer, start: int, count: int, record: np.dtype) -> tup
     if not (present := cells.sizes[:, len(types) - 1]).all():
         place = cells.place(int(present.argmin()), len(types) - 1)
         raise CodecError(f"{place}; the file is cut short or damaged, so copy it again")
-    mark = COMMA if COMMA in cells.text[start : cells.end][:4096] else POINT
+    sample = cells.text[start : cells.end][:4096]
+    mark = COMMA if COMMA in sample and POINT not in sample else POINT  # as C prints in many locales
     declared = [dtype.str[1:] for dtype in types.values()]
     return *read(cells, list(types), mark, declared), cells.end
 
@@ -149,15 +129,19 @@ def read(cells: Cells, names: Sequence[str], mark: int, declared: Sequence[str] 
     return Cloud(positions, attributes, scale=(x, y, z)), table
 
 
-def _find_templates(cells: Cells, stored: dict[int, Stored], mark: int) -> tuple[np.ndarray, bytes, np.ndarray]:
+def _find_templates(
+    cells: Cells, stored: dict[int, Stored], mark: int
+) -> tuple[np.ndarray, bytes, np.ndarray]:
     rows = len(cells.starts)
     bits = np.empty((len(stored), rows), np.int64)
     for slot, column in enumerate(stored.values()):
         bits[slot] = notation.as_bits(column.values)
     columns = np.array([(s.notation, s.digits, column) for column, s in stored.items()])
-    styles = np.array([list(lines.DEFAULT_SLOT[1:])] * len(stored))
+    styles = np.array([list(spelling.DEFAULT_SLOT[1:])] * len(stored))
     # Room for the worst case, which costs nothing until it is written to.
-    room = np.empty(cells.end - cells.start + bits.size * (lines.SLOT_BYTES + lines.VALUE_BYTES) + 1, np.uint8)
+    room = np.empty(
+        cells.end - cells.start + bits.size * (lines.SLOT_BYTES + lines.VALUE_BYTES) + 1, np.uint8
+    )
     for count in (min(rows, 1000), rows):  # the first pass only learns the styles
         known = np.zeros(2 << count.bit_length(), np.uint32)
         where = cells.text, cells.start, cells.starts[:count], cells.sizes
@@ -165,35 +149,29 @@ def _find_templates(cells: Cells, stored: dict[int, Stored], mark: int) -> tuple
     return numbers, room[: bounds[-1]].tobytes(), bounds
 
 
-def uniform(slots: Sequence[Slot], delimiter: bytes = b" ") -> Table:
-    """A table that prints each number in its fewest digits."""
-    template = delimiter.join([lines.DEFAULT_SLOT] * len(slots)) + b"\n"
-    return Table(tuple(slots), template, len(template).to_bytes(4, "little"))
-
-
 def exact(cloud: Cloud, delimiter: bytes) -> Table:
     """A table for plain columns, whose text any reader of doubles takes for the very same values."""
     kinds = {name: column.dtype.kind for name, column in records.to_columns(cloud).items()}
     slots = [Slot(name, SHORTEST64 if kind == "f" else SCALED, 0, "") for name, kind in kinds.items()]
-    return uniform(slots, delimiter)
-
-
-def geometry_only(table: Table, delimiter: bytes = b" ") -> Table:
-    slots = {slot.name: slot for slot in table.slots}
-    return uniform([slots[name]._replace(name=name.lower()) for name in records.axes(slots)], delimiter)
+    return spelling.uniform(slots, delimiter)
 
 
 def _columns(cloud: Cloud, table: Table) -> list[tuple[Slot, np.ndarray]]:
     """Each slot with its values. The cloud's scale, which --step may change, rules scaled positions."""
     names = [slot.name for slot in table.slots]
-    columns, scales = records.to_columns(cloud, names), dict(zip(records.axes(names), cloud.scale, strict=True))
+    columns, scales = (
+        records.to_columns(cloud, names),
+        dict(zip(records.axes(names), cloud.scale, strict=True)),
+    )
     result = []
     for slot in table.slots:
         if slot.name in scales and slot.notation == SCALED:
             slot = slot._replace(digits=round(-math.log10(scales[slot.name])))
         if abs(slot.digits) > notation.MAX_DECIMALS or not 0 <= slot.notation <= LABEL:
             raise ValueError("unknown notation")
-        result.append((slot, np.zeros(len(cloud), np.uint8) if slot.notation == LABEL else columns[slot.name]))
+        result.append(
+            (slot, np.zeros(len(cloud), np.uint8) if slot.notation == LABEL else columns[slot.name])
+        )
     return result
 
 
@@ -216,7 +194,15 @@ def write(cloud: Cloud, table: Table, only: int = -1) -> Iterator[Buffer]:
         while row < bits.shape[1]:
             out = np.empty(room, np.uint8)
             row, size = lines.render(
-                _array(table.templates), bounds, numbers[rows], bits, notations, int(table.mark), only, row, out
+                _array(table.templates),
+                bounds,
+                numbers[rows],
+                bits,
+                notations,
+                int(table.mark),
+                only,
+                row,
+                out,
             )
             if row < 0:
                 raise ValueError("malformed template")
@@ -225,21 +211,34 @@ def write(cloud: Cloud, table: Table, only: int = -1) -> Iterator[Buffer]:
             yield out[:size].data
 
 
+def _keeps_digits(stored: np.ndarray, values: np.ndarray, slot: Slot) -> bool:
+    """Whether the declared float type is wide enough for the text. Often `float` stands before doubles."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        errors = np.abs(values.astype(slot.declared) - values)
+    if slot.notation == SCALED:
+        return bool((errors <= 0.501 * 10.0**-slot.digits).all())
+    return stored.dtype != np.float64 or not (errors > 0).any()
+
+
 def plain(cloud: Cloud, table: Table) -> Cloud:
     """The columns as a reader of the text finds them: declared types, integers, doubles or strings."""
-    columns = {}
-    for number, (slot, values) in enumerate(_columns(cloud, table)):
+    columns, narrow = {}, {}
+    for number, (slot, stored) in enumerate(_columns(cloud, table)):
+        values = stored
         if slot.notation == LABEL:
-            labels = b"".join(write(cloud, table, only=number)).decode(errors="replace")
+            labels = b"".join(write(cloud, table, only=number)).decode(errors="backslashreplace")
             values = np.array(labels.replace('""', '"').split("\0")[:-1], np.dtypes.StringDType())
         elif slot.notation != SCALED or slot.digits:
-            values = lines.to_floats(notation.as_bits(values), slot.notation, slot.digits)
+            values = lines.to_floats(notation.as_bits(stored), slot.notation, slot.digits)
         if slot.declared.startswith("f") and slot.notation != LABEL:
-            with np.errstate(over="ignore"):
-                values = values.astype(slot.declared)
+            values = values.astype(np.float64, copy=False)
+            narrow |= {slot.name: slot.declared} if _keeps_digits(stored, values, slot) else {}
         elif slot.declared and (cast := records.exactly(values, [slot.declared])) is not None:
             values = cast
         columns[slot.name] = values
+    axes = set(records.axes(columns))
+    for name in narrow.keys() - (set() if axes <= narrow.keys() else axes):
+        columns[name] = columns[name].astype(narrow[name])
     return records.to_cloud(columns)
 
 

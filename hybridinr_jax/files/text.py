@@ -1,5 +1,7 @@
 """Delimited text: .xyz, .pts, .csv and .txt."""
 
+import csv
+import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,13 +11,16 @@ import numpy as np
 from msgspec import msgpack
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import dialect, records, table
+from hybridinr_jax.files import dialect, records, spelling, table
 from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, ReadOptions
-from hybridinr_jax.files.numerals import EMPTY, WORD
-from hybridinr_jax.files.table import Cells, Table
+from hybridinr_jax.files.numerals import EMPTY
+from hybridinr_jax.files.spelling import Table
+from hybridinr_jax.files.table import Cells
 
-HOLDS = Holds(tuple(code for code in records.NUMBER_TYPES if code != "u8"))
+HOLDS = Holds(tuple(code for code in records.NUMBER_TYPES if code != "u8"), labels=True)
 _COUNT_LINE = re.compile(rb"(?m)^(\xef\xbb\xbf)?[ \t]*(\d+)\s*\Z")  # the number of points, in .pts
+_SUMMARY = re.compile(rb"(?i)((grand |sub)?totals?|sum|average|mean):?")
+_FOOTER_ROWS = 3
 
 
 class Details(NamedTuple):
@@ -27,14 +32,18 @@ class Details(NamedTuple):
 
 
 def _points(cells: Cells, axes: list[int], mark: int, format: str) -> np.ndarray:
-    """Which rows are points, and not a repeated title, a footer or the count of a further scan."""
-    kinds = np.stack([cells.parse(column, mark).kinds for column in axes])
-    points = ~((kinds >= EMPTY).all(axis=0) & (kinds == WORD).any(axis=0))
-    if format == "pts":
-        points &= cells.sizes[:, 1:-1].any(axis=1)
-    # An empty cell between delimiters is a missing value, but a row that stops early is damage.
+    """Which rows are points, and not a repeated title, a footer, a total or the count of a further scan."""
+    # An empty cell between delimiters is a missing value, but a row that stops early is not.
     last = max(axes)
     stops = cells.starts[:, last] == cells.starts[:, last - 1] + cells.sizes[:, last - 1]
+    points = cells.parse(axes[0], mark).kinds < EMPTY
+    doubtful = table.select(cells, ~points)
+    kinds = np.stack([doubtful.parse(column, mark).kinds for column in axes])
+    points[~points] = (kinds < EMPTY).any(axis=0) | ((kinds == EMPTY).all(axis=0) & ~stops[~points])
+    if format == "pts":
+        points &= cells.sizes[:, 1:-1].any(axis=1)
+    for row in range(len(points))[-_FOOTER_ROWS:]:
+        points[row] &= not _SUMMARY.fullmatch(cells.cell(row, 0))
     if (short := points & stops).any():
         raise CodecError(f"{cells.place(int(short.argmax()), last)}; mend or remove that line")
     return points
@@ -52,9 +61,13 @@ def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
     if counted and int(counted[2]) > len(cloud):
         raise records.cut_short(int(counted[2]), len(cloud))
     lines = before.removeprefix(dialect.BYTE_ORDER_MARK).splitlines() + after.splitlines()
-    notes = sum(bool(line.strip(b' \t,;|"')) for line in lines) - bool(found.titles) - bool(counted)
+    notes = (
+        sum(bool(line.strip(dialect.BLANKS.encode())) for line in lines) - bool(found.titles) - bool(counted)
+    )
     has_notes = notes > 0 or not points.all() or bool(re.search(rb"(?m)^[ \t]*(#|//)", text.templates))
-    return replace(cloud, layout=Layout(format, msgpack.encode(Details(text, before, after, len(cloud), has_notes))))
+    return replace(
+        cloud, layout=Layout(format, msgpack.encode(Details(text, before, after, len(cloud), has_notes)))
+    )
 
 
 def _delimiter(format: str) -> bytes:
@@ -65,7 +78,11 @@ def _first_line(cloud: Cloud, format: str) -> bytes:
     if format == "pts":
         return b"%d\n" % len(cloud)
     titled = format == "csv" or (format == "txt" and cloud.attributes) or len(cloud) == 0
-    return _delimiter(format).join(name.encode() for name in records.to_columns(cloud)) + b"\n" if titled else b""
+    return (
+        _delimiter(format).join(name.encode() for name in records.to_columns(cloud)) + b"\n"
+        if titled
+        else b""
+    )
 
 
 def _details(cloud: Cloud) -> Details:
@@ -89,7 +106,7 @@ def is_identical(cloud: Cloud) -> bool:
 
 def geometry_only(cloud: Cloud) -> Layout:
     format = cloud.layout.format
-    return Layout(format, msgpack.encode([table.geometry_only(_details(cloud).text, _delimiter(format))]))
+    return Layout(format, msgpack.encode([spelling.geometry_only(_details(cloud).text, _delimiter(format))]))
 
 
 def plain(cloud: Cloud) -> Cloud:
@@ -102,4 +119,16 @@ def extras(cloud: Cloud) -> Extras:
 
 def export(cloud: Cloud, format: str, comments: Sequence[bytes]) -> Iterator[Buffer]:
     yield _first_line(cloud, format)
-    yield from table.write(cloud, table.exact(cloud, _delimiter(format)))
+    columns = list(records.to_columns(cloud).values())
+    if all(column.dtype.kind in "iuf" for column in columns):
+        yield from table.write(cloud, table.exact(cloud, _delimiter(format)))
+        return
+    for first in range(0, len(cloud), table.CHUNK_ROWS):  # labels need quotes, which the csv module knows
+        out = io.StringIO()
+        writer = csv.writer(
+            out, delimiter=_delimiter(format).decode(), lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC
+        )
+        writer.writerows(
+            zip(*(column[first : first + table.CHUNK_ROWS].tolist() for column in columns), strict=True)
+        )
+        yield out.getvalue().encode()
