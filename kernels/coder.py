@@ -62,9 +62,29 @@ class Coder:
         return number.to_bytes(position + _WINDOW // 8).rstrip(b"\0")
 
 
+class Meter(Coder):
+    """Stands in for an encoder, and adds up the bits that each node would take."""
+
+    def __init__(self, nodes: int) -> None:
+        super().__init__()
+        self.bits = np.zeros(nodes)
+
+    def code(self, logits: np.ndarray, codes: np.ndarray, child: int) -> None:
+        logits = np.where((child == 7) & (codes & 127 == 0), LOGIT_LIMIT, logits[: len(codes)])
+        towards = np.where(codes >> child & 1, logits, -logits)
+        self.bits += PRECISION - np.log2(SIGMOID[towards + LOGIT_LIMIT], dtype=float)
+
+
 @inlined
 def code_bits(
-    state: np.ndarray, buffer: np.ndarray, logits: np.ndarray, at: int, codes: np.ndarray, start: int, stop: int, child: int
+    state: np.ndarray,
+    buffer: np.ndarray,
+    logits: np.ndarray,
+    at: int,
+    codes: np.ndarray,
+    start: int,
+    stop: int,
+    child: int,
 ) -> None:
     """Code bit `child` of `codes[start:stop]`, with the logits from index `at`."""
     low, size, position, decoding = state[_LOW], state[_RANGE], state[_POSITION], state[_DECODING]
@@ -107,5 +127,7 @@ def _write(buffer: np.ndarray, position: int, low: int) -> int:
 
 
 @compiled
-def _code_all(state: np.ndarray, buffer: np.ndarray, logits: np.ndarray, codes: np.ndarray, child: int) -> None:
+def _code_all(
+    state: np.ndarray, buffer: np.ndarray, logits: np.ndarray, codes: np.ndarray, child: int
+) -> None:
     code_bits(state, buffer, logits, 0, codes, 0, len(codes), child)

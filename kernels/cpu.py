@@ -8,8 +8,19 @@ import numpy as np
 from hybridinr_jax.kernels.coder import Coder, code_bits
 from hybridinr_jax.kernels.cpu_plan import BITS, BYTES, CONV, EARLIER, GATHER, MUL, plan
 from hybridinr_jax.kernels.jit import compiled, inlined
-from hybridinr_jax.kernels.program import BLOCK, LOGIT_LIMIT, ONE, Program, padded
-from hybridinr_jax.kernels.vector import LANES, TILE, dot, load, load_tile, maximum, minimum, pack, store
+from hybridinr_jax.kernels.program import BLOCK, LOGIT_LIMIT, MAX_FAN_IN, ONE, Program, padded
+from hybridinr_jax.kernels.vector import (
+    LANES,
+    TILE,
+    any_lane,
+    dot,
+    load,
+    load_tile,
+    maximum,
+    minimum,
+    pack,
+    store,
+)
 
 _thread = threading.local()  # keeps its memory between calls, which spares the page faults
 
@@ -18,7 +29,9 @@ class Backend:
     def __init__(self, program: Program) -> None:
         self.plan = plan(program)
 
-    def code(self, context: np.ndarray, neighbours: np.ndarray | None, codes: np.ndarray, coder: Coder) -> None:
+    def code(
+        self, context: np.ndarray, neighbours: np.ndarray | None, codes: np.ndarray, coder: Coder
+    ) -> None:
         """Code all eight bits of the uint8 `codes`, which a decoder passes as zeros.
 
         `context` is int32 [words, padded(n)]. `neighbours` is [n, 27] with n for none, if the program needs it.
@@ -28,7 +41,7 @@ class Backend:
         bits = np.zeros(padded(len(codes)), np.uint8)
         bits[: len(codes)] = codes
         coder.reserve(8 * len(codes))
-        memory = _memory(own.fixed + own.per_block * len(bits) // BLOCK)
+        memory = _memory(own.fixed + own.per_block * (len(bits) // BLOCK + 1))
         tables = own.passes, own.steps, own.places, own.sources, own.weights
         _run(*tables, memory, context, taps, bits, len(codes), coder.state, coder.buffer)
         codes[:] = bits[: len(codes)]
@@ -53,23 +66,41 @@ def _four_bits(bits: Any) -> Any:
 
 
 @inlined
-def _conv(step: Any, places: Any, sources: Any, weights: Any, memory: Any, blocks: int, block: int) -> None:
-    out, at = _start(places[step.value], blocks, block), np.uint64(step.data)
-    one, shift = np.uint64(1), step.shift
+def _live_words(step: Any, places: Any, sources: Any, memory: Any, live: Any, blocks: int, block: int) -> Any:
+    """List where each word of input and its weights lie, unless it is zero in the whole block.
+
+    About half of the neighbours' bytes are not yet coded, and most are absent in sparse clouds.
+    """
+    count, offset = 0, 4
+    for source in range(step.first_source, step.last_source):
+        place = places[sources[source]]
+        start = _start(place, blocks, block)
+        for index in range(start, start + place.words * BLOCK, BLOCK):
+            live[count, 0], live[count, 1] = index, offset
+            seen = load(memory, index)
+            for i in range(LANES, BLOCK, LANES):
+                seen |= load(memory, index + i)
+            count, offset = count + any_lane(seen), offset + 4
+    return count, offset
+
+
+@inlined
+def _conv(
+    step: Any, places: Any, sources: Any, weights: Any, memory: Any, live: Any, blocks: int, block: int
+) -> None:
+    count, stride = _live_words(step, places, sources, memory, live, blocks, block)
+    out, shift = _start(places[step.value], blocks, block), step.shift
+    one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)
     for word in range(places[step.value].words):
-        first = at
+        first = np.uint64(step.data + word * stride)
         for tile in range(0, BLOCK, TILE):
-            at, zero = first + np.uint64(4), load_tile(memory, 0) & 0
+            zero = load_tile(memory, 0) & 0
             a, b = zero + weights[first], zero + weights[first + one]
-            c, d = zero + weights[first + one + one], zero + weights[at - one]
-            for source in range(step.first_source, step.last_source):
-                place = places[sources[source]]
-                start = _start(place, blocks, block) + tile
-                for index in range(start, start + place.words * BLOCK, BLOCK):
-                    x = load_tile(memory, index)
-                    a, b = dot(a, x, weights[at]), dot(b, x, weights[at + one])
-                    c, d = dot(c, x, weights[at + np.uint64(2)]), dot(d, x, weights[at + np.uint64(3)])
-                    at += np.uint64(4)
+            c, d = zero + weights[first + two], zero + weights[first + three]
+            for k in range(count):
+                x, at = load_tile(memory, live[k, 0] + tile), first + live[k, 1]
+                a, b = dot(a, x, weights[at]), dot(b, x, weights[at + one])
+                c, d = dot(c, x, weights[at + two]), dot(d, x, weights[at + three])
             if step.high == LOGIT_LIMIT:
                 store(memory, out + tile, minimum(maximum(a >> shift, -LOGIT_LIMIT), LOGIT_LIMIT))
             else:
@@ -77,30 +108,55 @@ def _conv(step: Any, places: Any, sources: Any, weights: Any, memory: Any, block
 
 
 @inlined
-def _gather(step: Any, places: Any, sources: Any, memory: Any, blocks: int, block: int, neighbours: Any) -> None:
-    """Copy the 27 neighbours' words side by side."""
-    out, count = _start(places[step.value], blocks, block), len(neighbours)
-    for tap in range(27):
-        for source in range(step.first_source, step.last_source):
-            place = places[sources[source]]
-            start, stride, zero = _start(place, blocks, 0), place.stride, place.zero * 0x01010101
-            for word in range(start, start + place.words * BLOCK, BLOCK):
-                for i in range(min(BLOCK, count - block * BLOCK)):
-                    other = np.int64(neighbours[np.uint64(block * BLOCK + i), tap])
-                    there = min(other, count - 1)
-                    value = memory[np.uint64(word + (there >> 6) * stride + (there & 63))]
-                    memory[np.uint64(out + i)] = value if other < count else zero
-                out += BLOCK
+def _copy(memory: Any, out: int, start: int, stride: int, others: Any, words: int) -> None:
+    for i in range(len(others)):
+        other = np.int64(others[i])
+        at = start + (other >> 6) * stride + (other & 63)
+        for word in range(words):
+            memory[np.uint64(out + i + word * BLOCK)] = memory[np.uint64(at + word * BLOCK)]
+
+
+@inlined
+def _gather(
+    step: Any, places: Any, sources: Any, memory: Any, blocks: int, block: int, neighbours: Any
+) -> None:
+    """Copy the 27 neighbours' words side by side. The padding node after the last stands for none."""
+    out, none = _start(places[step.value], blocks, block), len(neighbours)
+    per_tap, own = places[step.value].words // 27 * BLOCK, neighbours[block * BLOCK : (block + 1) * BLOCK]
+    for source in range(step.first_source, step.last_source):
+        place = places[sources[source]]
+        for word in range(place.words):
+            memory[_start(place, blocks, none >> 6) + word * BLOCK + (none & 63)] = place.zero * 0x01010101
+        for word in range(0, place.words, 4):
+            start, left = _start(place, blocks, 0) + word * BLOCK, place.words - word
+            for tap in range(27):
+                # With a constant count of words, the copy is unrolled.
+                to, others = out + tap * per_tap + word * BLOCK, own[:, tap]
+                if left >= 4:
+                    _copy(memory, to, start, place.stride, others, 4)
+                elif left == 2:
+                    _copy(memory, to, start, place.stride, others, 2)
+                elif left == 1:
+                    _copy(memory, to, start, place.stride, others, 1)
+                else:
+                    _copy(memory, to, start, place.stride, others, 3)
+        out += place.words * BLOCK
 
 
 @inlined
 def _mul(step: Any, places: Any, sources: Any, memory: Any, blocks: int, block: int) -> None:
-    out, left, right = places[step.value], places[sources[step.first_source]], places[sources[step.first_source + 1]]
+    out, left, right = (
+        places[step.value],
+        places[sources[step.first_source]],
+        places[sources[step.first_source + 1]],
+    )
     for i in range(0, out.words * BLOCK, LANES):
         a, b = load(memory, _start(left, blocks, block) + i), load(memory, _start(right, blocks, block) + i)
         word = a & 0
         for byte in range(0, 32, 8):
-            product = ((a >> byte & 255) - left.zero) * ((b >> byte & 255) - right.zero) + ONE // 2 >> step.shift
+            product = ((a >> byte & 255) - left.zero) * (
+                (b >> byte & 255) - right.zero
+            ) + ONE // 2 >> step.shift
             word |= minimum(maximum(product, step.low), step.high) - step.low << byte
         store(memory, _start(out, blocks, block) + i, word)
 
@@ -120,19 +176,22 @@ def _run(
     state: np.ndarray,
     buffer: np.ndarray,
 ) -> None:
-    blocks, size = len(codes) // BLOCK, len(codes)
+    blocks, size = len(codes) // BLOCK + 1, len(codes)  # with room for `_gather`'s padding node
+    live = np.empty((min(len(weights), MAX_FAN_IN), 2), np.uint32)
     for number in range(len(passes) - 1):
-        for block in range(blocks):
+        for block in range(blocks - 1):
             node = block * BLOCK
             for index in range(passes[number], passes[number + 1]):
                 step = steps[index]
                 out, words = _start(places[step.value], blocks, block), places[step.value].words
                 if step.kind == CONV:
-                    _conv(step, places, sources, weights, memory, blocks, block)
+                    _conv(step, places, sources, weights, memory, live, blocks, block)
                 elif step.kind == BITS:
                     for word in range(words):
                         for i in range(0, BLOCK, LANES):
-                            bits = load(context, (step.data + (word >> 3)) * size + node + i) >> 4 * (word & 7)
+                            bits = load(context, (step.data + (word >> 3)) * size + node + i) >> 4 * (
+                                word & 7
+                            )
                             store(memory, out + word * BLOCK + i, _four_bits(bits))
                 elif step.kind == BYTES:
                     for word in range(words):

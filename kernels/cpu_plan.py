@@ -26,7 +26,10 @@ from hybridinr_jax.kernels.program import (
 
 BITS, BYTES, EARLIER, GATHER, CONV, MUL, EMIT = range(7)
 STEP = np.dtype(
-    [(field, np.int64) for field in ("kind", "value", "first_source", "last_source", "data", "shift", "low", "high")]
+    [
+        (field, np.int64)
+        for field in ("kind", "value", "first_source", "last_source", "data", "shift", "low", "high")
+    ]
 )
 # A value starts at word `fixed + blocks * per_block`, and moves on by `stride` words with each block.
 PLACE = np.dtype([(field, np.int64) for field in ("fixed", "per_block", "stride", "words", "zero")])
@@ -77,10 +80,20 @@ def plan(program: Program) -> Plan:
                 weights.append(_packed(program, op, [shapes[read][1] for read in reads]))
                 filled += len(weights[-1])
     places, fixed, per_block = _place(shapes, made_in, read_in)
-    return Plan(np.array(passes), np.array(steps, STEP), places, np.array(sources), np.concatenate(weights), fixed, per_block)
+    return Plan(
+        np.array(passes),
+        np.array(steps, STEP),
+        places,
+        np.array(sources),
+        np.concatenate(weights),
+        fixed,
+        per_block,
+    )
 
 
-def _place(shapes: list[tuple[int, int]], made_in: dict[int, int], read_in: dict[int, int]) -> tuple[np.ndarray, int, int]:
+def _place(
+    shapes: list[tuple[int, int]], made_in: dict[int, int], read_in: dict[int, int]
+) -> tuple[np.ndarray, int, int]:
     """Passes share the same scratch words, and a kept value takes over the room of one that is done with."""
     places = np.zeros(len(shapes), PLACE)
     scratch = dict.fromkeys(made_in.values(), 0)
@@ -93,7 +106,9 @@ def _place(shapes: list[tuple[int, int]], made_in: dict[int, int], read_in: dict
             places[value] = scratch[made], 0, 0, words, zero
             scratch[made] += size
             continue
-        start = next((at for at, last in rooms.items() if read_in[last] < made and shapes[last][0] == words), end)
+        start = next(
+            (at for at, last in rooms.items() if read_in[last] < made and shapes[last][0] == words), end
+        )
         rooms[start], end = value, max(end, start + size)
         places[value] = 0, start, size, words, zero
     fixed = max(scratch.values())
@@ -110,7 +125,9 @@ def _packed(program: Program, op: Conv, zeros: list[int]) -> np.ndarray:
     if op.bounds != LOGIT:
         offset -= op.bounds[0] << op.shift
     spare = -op.width % 4
-    matrix = np.concatenate([np.pad(part, ((0, -len(part) % 4), (0, spare))) for part in parts]).astype(np.int8)
+    matrix = np.concatenate([np.pad(part, ((0, -len(part) % 4), (0, spare))) for part in parts]).astype(
+        np.int8
+    )
     words = np.ascontiguousarray(matrix.T).view(np.int32)  # [outputs, words of input]
     table = np.column_stack([np.pad(offset, (0, spare)), words])
     return table.reshape(-1, 4, table.shape[1]).transpose(0, 2, 1).ravel()

@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
+import xxhash
+
+PACKAGE = Path(__file__).parent.parent
 
 
 @cache
@@ -26,12 +29,20 @@ def cache_folder() -> Path:
     return folder
 
 
+@cache
+def source_hash(*packages: str) -> str:
+    """A digest of the code in these subpackages."""
+    sources = (path for package in packages for path in sorted((PACKAGE / package).glob("*.py")))
+    return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sources))
+
+
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile a loop that runs without the GIL and without bounds checks."""
     import numba
 
-    previous = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(cache_folder() / "numba")
+    # Numba's cache misses edits to the files that a loop calls into, so its folder is named after them.
+    sources = "shared"
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder() / "numba" / sources)
     try:
         return numba.njit(function, cache=True, nogil=True, error_model="numpy")
     finally:
@@ -43,3 +54,29 @@ def inlined(function: Callable[..., Any]) -> Any:
     import numba
 
     return numba.njit(function, forceinline=True, error_model="numpy", no_cpython_wrapper=True, _nrt=False)
+
+
+def announce_compilation(callback: Callable[[], None]) -> None:
+    """Call back once, when the first loop is not in the cache."""
+    from numba.core import event
+
+    once = cache(callback)
+
+    class Listener(event.Listener):
+        def on_start(self, started: event.Event) -> None:
+            if started.data["dispatcher"].py_func.__module__.startswith("hybridinr_jax"):
+                once()
+
+        def on_end(self, _: event.Event) -> None:
+            pass
+
+    event.register("numba:compile", Listener())
+
+
+def keep_compiled_code() -> None:
+    """Keep JAX's code in the cache folder too, unless the program has chosen another."""
+    import jax
+
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "xla"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

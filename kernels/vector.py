@@ -71,7 +71,9 @@ def _lanewise(function: Any, build: Callable[..., Any], *operand_lists: tuple[An
         vector = signature.return_type
         lane = types.Integer.from_bitwidth(vector.bits)
         operands = [
-            value if kind == vector else _repeat(builder, context.cast(builder, value, kind, lane), vector.lanes)
+            value
+            if kind == vector
+            else _repeat(builder, context.cast(builder, value, kind, lane), vector.lanes)
             for kind, value in zip(signature.args, values, strict=True)
         ]
         return build(builder, *operands)
@@ -120,13 +122,17 @@ def _define_operators() -> None:
             _lanewise(getattr(operator, dunder), getattr(ir.IRBuilder, instruction), *pairs)
     # A comparison gives 1 or 0 in each lane.
     for name, sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
-        _lanewise(getattr(operator, name), lambda b, x, y, s=sign: b.zext(b.icmp_signed(s, x, y), x.type), *pairs)
+        _lanewise(
+            getattr(operator, name), lambda b, x, y, s=sign: b.zext(b.icmp_signed(s, x, y), x.type), *pairs
+        )
     for function, sign in (minimum, "<"), (maximum, ">"):
         _lanewise(function, lambda b, x, y, s=sign: b.select(b.icmp_signed(s, x, y), x, y), *pairs)
     _lanewise(quotient, lambda b, x, y: b.fptosi(b.fdiv(_doubles(b, x), _doubles(b, y)), x.type), *pairs)
     _lanewise(root, _root, (Vector,))
     _lanewise(operator.neg, lambda b, x: b.sub(x.type(None), x), (Vector,))
-    _lanewise(abs, lambda b, x: b.select(b.icmp_signed("<", x, x.type(None)), b.sub(x.type(None), x), x), (Vector,))
+    _lanewise(
+        abs, lambda b, x: b.select(b.icmp_signed("<", x, x.type(None)), b.sub(x.type(None), x), x), (Vector,)
+    )
     _lanewise(
         where,
         lambda b, mask, x, y: b.select(b.icmp_signed("!=", mask, mask.type(None)), x, y),
@@ -192,6 +198,17 @@ def total(_: Any, vector: Any) -> Any:
     return types.int32(vector), lambda _, builder, __, values: _call(builder, name, I32, values[0])
 
 
+@intrinsic
+def any_lane(_: Any, vector: Any) -> Any:
+    """Whether some lane is not zero."""
+
+    def build(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        mask = builder.icmp_signed("!=", values[0], vector.llvm(None))
+        return _call(builder, f"llvm.vector.reduce.or.v{vector.lanes}i1", ir.IntType(1), mask)
+
+    return types.boolean(vector), build
+
+
 def _native_dot(builder: Any, path: str, sums: Any, inputs: Any, weights: Any) -> Any:
     lanes = sums.type.count
     as_bytes = [builder.bitcast(operand, ir.VectorType(I8, 4 * lanes)) for operand in (inputs, weights)]
@@ -202,7 +219,9 @@ def _native_dot(builder: Any, path: str, sums: Any, inputs: Any, weights: Any) -
     halves = ir.VectorType(I16, 2 * lanes)
     if path == "avx2":
         pairs = _call(builder, "llvm.x86.avx2.pmadd.ub.sw", halves, *as_bytes)
-        return builder.add(sums, _call(builder, "llvm.x86.avx2.pmadd.wd", sums.type, pairs, halves([1] * 2 * lanes)))
+        return builder.add(
+            sums, _call(builder, "llvm.x86.avx2.pmadd.wd", sums.type, pairs, halves([1] * 2 * lanes))
+        )
     x, w = (builder.bitcast(operand, halves) for operand in (inputs, weights))
     eight, sixteen = halves([8] * 2 * lanes), sums.type([16] * lanes)
     even = builder.mul(builder.and_(x, halves([255] * 2 * lanes)), builder.ashr(builder.shl(w, eight), eight))

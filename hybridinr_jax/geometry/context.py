@@ -44,7 +44,9 @@ def describe(level: Level, stage: int, nodes: np.ndarray) -> np.ndarray:
                 _children(out, nodes, level.slots, level.around, level.known.view(np.int64), parity, coded)
             case "nearest":
                 viewpoint = np.array(tree.viewpoint or (), np.int64)
-                nearest_context.fill(out, nodes, level.cells, level.lists, level.records, coded, viewpoint, level.below)
+                nearest_context.fill(
+                    out, nodes, level.cells, level.lists, level.records, coded, viewpoint, level.below
+                )
             case "occupancy":
                 _occupancy(out, nodes, level.slots, level.memo["cubes"])
             case "ones":
@@ -59,11 +61,19 @@ def describe(level: Level, stage: int, nodes: np.ndarray) -> np.ndarray:
 
 @compiled
 def _children(
-    out: np.ndarray, nodes: np.ndarray, slots: np.ndarray, around: np.ndarray, known: np.ndarray, parity: int, coded: int
+    out: np.ndarray,
+    nodes: np.ndarray,
+    slots: np.ndarray,
+    around: np.ndarray,
+    known: np.ndarray,
+    parity: int,
+    coded: int,
 ) -> None:
     """26 bytes, zero for a neighbour that is absent or waits for its stage; then a bit for each that waits."""
     size = out.shape[1]
-    halves = np.zeros((27, 2, BLOCK), np.int32)  # by the parent's tap and the child's x: four children's bytes
+    halves = np.zeros(
+        (27, 2, BLOCK), np.int32
+    )  # by the parent's tap and the child's x: four children's bytes
     for start in range(0, len(nodes), BLOCK):
         for i in range(min(BLOCK, len(nodes) - start)):
             parent = np.uint32(slots[nodes[np.uint64(start + i)]] >> 3)
@@ -77,7 +87,10 @@ def _children(
             is_coded = coded >> child & 1
             bit = 8 * neighbour if is_coded else 8 * 26 + neighbour
             for i in range(0, BLOCK, LANES):
-                byte = load(halves, (2 * TAP_PARENT[parity, tap] + (child >> 2)) * BLOCK + i) >> 8 * (child & 3) & 255
+                byte = (
+                    load(halves, (2 * TAP_PARENT[parity, tap] + (child >> 2)) * BLOCK + i) >> 8 * (child & 3)
+                    & 255
+                )
                 at = (bit >> 5) * size + start + i
                 store(out, at, load(out, at) | (byte if is_coded else byte != 0) << (bit & 31))
 
@@ -121,7 +134,12 @@ def _occupancy(out: np.ndarray, nodes: np.ndarray, slots: np.ndarray, cubes: np.
 
 @compiled
 def _siblings(
-    out: np.ndarray, nodes: np.ndarray, slots: np.ndarray, cells: np.ndarray, parent_codes: np.ndarray, below: int
+    out: np.ndarray,
+    nodes: np.ndarray,
+    slots: np.ndarray,
+    cells: np.ndarray,
+    parent_codes: np.ndarray,
+    below: int,
 ) -> None:
     """The parent's byte, the parity as one of eight bits, the scale in unary, and low bits of the cell."""
     scale = (1 << min(below, 10)) - 1
@@ -153,4 +171,9 @@ def _statistics(codes: np.ndarray) -> int:
         thick_y += (code & 0x33 != 0) & (code & 0xCC != 0)
         thick_z += (code & 0x55 != 0) & (code & 0xAA != 0)
     count = max(count, 1)
-    return 9 * children // count | 63 * thick_x // count << 8 | 63 * thick_y // count << 16 | 63 * thick_z // count << 24
+    return (
+        9 * children // count
+        | 63 * thick_x // count << 8
+        | 63 * thick_y // count << 16
+        | 63 * thick_z // count << 24
+    )

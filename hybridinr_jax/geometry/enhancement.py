@@ -11,7 +11,7 @@ import numpy as np
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.geometry.model import Model
 from hybridinr_jax.kernels.coder import Coder
-from hybridinr_jax.kernels.program import Program, limit_of
+from hybridinr_jax.kernels.program import LOGIT_ONE, Program, limit_of
 
 STEP_ONE = 256  # the step that changes a weight by one for each unit of q
 STEP_GRAIN = 32  # steps are multiples of this
@@ -29,6 +29,20 @@ class Change:
     step: int
     logits: np.ndarray  # [CHANCES], in LOGIT_GRAIN
     integers: np.ndarray
+
+    @staticmethod
+    def of(step: int, integers: np.ndarray) -> "Change":
+        """With the chances that suit these integers best, which is where the bottleneck converges."""
+        at_least = np.bincount(abs(integers).ravel(), minlength=CHANCES + 1)[::-1].cumsum()[::-1]
+        asked, larger = (
+            np.append(a[: CHANCES - 1], a[CHANCES - 1 :].sum()) for a in (at_least, at_least[1:])
+        )
+        logits = np.log((larger + 0.5) / (asked - larger + 0.5)) * LOGIT_ONE / LOGIT_GRAIN
+        return Change(step, logits.round().clip(-95, 95).astype(np.int8), integers)
+
+    def added_to(self, base: np.ndarray) -> np.ndarray:
+        added = base + (self.step * self.integers + STEP_ONE // 2) // STEP_ONE
+        return added.clip(-limit_of(base), limit_of(base))
 
 
 def encode(changes: dict[str, Change]) -> bytes:
@@ -59,9 +73,7 @@ def apply(model: Model, data: bytes) -> Program:
         return model.program
     tensors = dict(model.program.tensors)
     for name, change in decode(model, data).items():
-        limit = limit_of(tensors[name])
-        added = tensors[name] + (change.step * change.integers + STEP_ONE // 2) // STEP_ONE
-        tensors[name] = added.clip(-limit, limit).astype(np.int16)
+        tensors[name] = change.added_to(tensors[name]).astype(np.int16)
     return Program(model.program.ops, tensors)
 
 
@@ -77,7 +89,9 @@ def _code(coder: Coder, header: np.void, integers: np.ndarray) -> np.ndarray:
     for size in range(MAX_SIZE):
         if not len(larger):
             break
-        larger = larger[flags(abs(integers[larger]) > size, LOGIT_GRAIN * int(header["logits"][min(size, CHANCES - 1)]))]
+        larger = larger[
+            flags(abs(integers[larger]) > size, LOGIT_GRAIN * int(header["logits"][min(size, CHANCES - 1)]))
+        ]
         sizes[larger] += 1
     changed = np.flatnonzero(sizes)
     sizes[changed[flags(integers[changed] < 0, 0)]] *= -1

@@ -70,7 +70,9 @@ class Level:
         # uint8 by slot: the node's byte, or 1 until it is recorded.
         self.known = _ONE_BYTE_A_CHILD.take(parent_codes).view(np.uint8)
         self.stages = [
-            by_parity[ends[stage[0]] : ends[stage[0] + 1]] if len(stage) == 1 else np.arange(self.count, dtype=np.uint32)
+            by_parity[ends[stage[0]] : ends[stage[0] + 1]]
+            if len(stage) == 1
+            else np.arange(self.count, dtype=np.uint32)
             for stage in SCHEDULES[tree.schedule]
         ]
         self.lists = parent_lists  # uint32 [nodes, nearest.COUNT]
@@ -118,7 +120,9 @@ def tree_of(octree: Octree, inputs: tuple[Input, ...], schedule: str) -> Tree:
     return replace(tree, viewpoint=viewpoint.estimate(octree)) if tree.reads("nearest") else tree
 
 
-def recorded_levels(octree: Octree, inputs: tuple[Input, ...], schedule: str) -> Iterator[tuple[Level, np.ndarray]]:
+def recorded_levels(
+    octree: Octree, inputs: tuple[Input, ...], schedule: str
+) -> Iterator[tuple[Level, np.ndarray]]:
     """Each scale with all its bytes recorded, and those bytes: what training learns from."""
     level = tree_of(octree, inputs, schedule).root()
     for codes in octree.levels:
@@ -152,7 +156,9 @@ def _number(parent_codes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarra
 
 
 @compiled
-def _record(nodes: np.ndarray, codes: np.ndarray, slots: np.ndarray, known: np.ndarray, records: np.ndarray) -> None:
+def _record(
+    nodes: np.ndarray, codes: np.ndarray, slots: np.ndarray, known: np.ndarray, records: np.ndarray
+) -> None:
     for i in range(len(nodes)):
         known[slots[nodes[i]]] = codes[i]
     if len(records) > 1:

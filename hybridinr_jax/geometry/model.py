@@ -20,8 +20,13 @@ from hybridinr_jax.kernels.program import Program
 SHIPPED = Path(__file__).parent.parent / "weights"
 SUFFIX = ".hpm"
 MAX_MODEL_BYTES = 64 << 20
-REFINED = "dar/"  # the tensors that an enhancement changes
 _OPS = {op.__name__: op for op in (program.Input, program.Earlier, program.Conv, program.Mul, program.Emit)}
+
+
+def refined(tensors: dict[str, Any]) -> dict[str, Any]:
+    """The base layer, in the order of its names: the DAR or, in a model of one network, that network."""
+    dar = {name: tensor for name, tensor in tensors.items() if name.startswith("dar/")}
+    return dict(sorted((dar or tensors).items()))
 
 
 @dataclass(frozen=True)
@@ -47,15 +52,16 @@ class Model:
 
     @property
     def refined(self) -> dict[str, np.ndarray]:
-        """The base layer, by name."""
-        return {name: tensor for name, tensor in sorted(self.program.tensors.items()) if name.startswith(REFINED)}
+        return refined(self.program.tensors)
 
     @cached_property
     def _plain(self) -> bytes:
         tensors = dict(sorted(self.program.tensors.items()))
         ops = [(type(op).__name__, vars(op)) for op in self.program.ops]
         shapes: Any = {name: tensor.shape for name, tensor in tensors.items()}
-        line = json.dumps(vars(_Description(self.name, CONTEXT_VERSION, self.architecture, ops, shapes)), sort_keys=True)
+        line = json.dumps(
+            vars(_Description(self.name, CONTEXT_VERSION, self.architecture, ops, shapes)), sort_keys=True
+        )
         values = np.concatenate([tensor.ravel() for tensor in tensors.values()]).astype("<i2")
         # Low bytes, then high bytes, compress better than the two in turn.
         return line.encode() + b"\n" + (values + np.int16(128)).view(np.uint8).reshape(-1, 2).T.tobytes()
@@ -90,7 +96,9 @@ def _assemble(description: _Description, planes: bytes) -> Model:
     if any(kind not in _OPS for kind, _ in description.ops):
         raise ValueError("it has an unknown op; upgrade hybridinr")
     shapes = dict(sorted(description.shapes.items()))
-    if any(len(shape) not in (1, 2) or min(shape) < 1 for shape in shapes.values()) or 2 * sum(map(prod, shapes.values())) != len(planes):
+    if any(len(shape) not in (1, 2) or min(shape) < 1 for shape in shapes.values()) or 2 * sum(
+        map(prod, shapes.values())
+    ) != len(planes):
         raise ValueError("its weights do not match their shapes")
     values = np.frombuffer(planes, np.uint8).reshape(2, -1).T.ravel().view("<i2") - np.int16(128)
     parts = np.split(values, np.cumsum([prod(shape) for shape in shapes.values()], dtype=np.int64))
@@ -115,26 +123,26 @@ def check_schedule(model: Model) -> None:
 
 
 def load(path: Path | str) -> Model:
-    """The model in a training run's folder, or in a model file."""
-    path = Path(path) / f"model{SUFFIX}" if Path(path).is_dir() else Path(path)
-    if not path.is_file():
-        raise CodecError(f"{path}: there is no model here; name the output folder of a finished training run")
-    return Model.from_bytes(path.read_bytes())
+    """The model in a training run's folder or in a model file, or else the shipped one of that name."""
+    file = Path(path) / f"model{SUFFIX}" if Path(path).is_dir() else Path(path)
+    if file.is_file():
+        return Model.from_bytes(file.read_bytes())
+    if str(path) in shipped_names():
+        return named(str(path))
+    raise CodecError(f"{file}: there is no model here; name the output folder of a training run")
+
+
+def shipped_names() -> list[str]:
+    return sorted(path.stem for path in SHIPPED.glob(f"*{SUFFIX}"))
 
 
 @cache
 def named(name: str) -> Model:
     """A shipped model."""
-    names = sorted(path.stem for path in SHIPPED.glob(f"*{SUFFIX}"))
-    if name not in names:
-        raise CodecError(f"no shipped model is named {name!r}; choose among {', '.join(names)}")
+    if name not in shipped_names():
+        raise CodecError(f"no shipped model is named {name!r}; choose among {', '.join(shipped_names())}")
     return load(SHIPPED / f"{name}{SUFFIX}")
 
 
-def shipped_models() -> list[Model]:
-    return [named(path.stem) for path in sorted(SHIPPED.glob(f"*{SUFFIX}"))]
-
-
 def shipped(hash: bytes) -> Model | None:
-    models = (named(path.stem) for path in sorted(SHIPPED.glob(f"*{SUFFIX}")))
-    return next((model for model in models if model.hash == hash), None)
+    return next((model for model in map(named, shipped_names()) if model.hash == hash), None)

@@ -13,7 +13,18 @@ import numpy as np
 
 from hybridinr_jax.geometry.nearest import CODE_SHIFT, COUNT
 from hybridinr_jax.kernels.jit import compiled, inlined
-from hybridinr_jax.kernels.vector import LANES, load, maximum, minimum, narrow, quotient, root, store, where, wide
+from hybridinr_jax.kernels.vector import (
+    LANES,
+    load,
+    maximum,
+    minimum,
+    narrow,
+    quotient,
+    root,
+    store,
+    where,
+    wide,
+)
 
 Lanes = Any  # a vector.Vector: one integer for each of 16 nodes
 
@@ -70,7 +81,11 @@ def _locate(table: np.ndarray, x: Lanes, y: Lanes, z: Lanes, coded: int) -> None
         low, high = _get(table, _LOW, k), _get(table, _HIGH, k)
         parity = (low & 1) << 2 | low >> 15 & 2 | high & 1
         code = where(coded >> parity & 1, high >> CODE_SHIFT & 255, 0)
-        dx, dy, dz = _offset(low, x, code, 0xF0), _offset(low >> 16, y, code, 0xCC), _offset(high, z, code, 0xAA)
+        dx, dy, dz = (
+            _offset(low, x, code, 0xF0),
+            _offset(low >> 16, y, code, 0xCC),
+            _offset(high, z, code, 0xAA),
+        )
         near = high >> 24 & (maximum(maximum(abs(dx), abs(dy)), abs(dz)) < 4 * _REACH)
         dx, dy, dz = where(near, dx, 0), where(near, dy, 0), where(near, dz, 0)
         square = dx * dx + dy * dy + dz * dz + 16
@@ -98,10 +113,22 @@ def _fit(table: np.ndarray, weights: int, out: np.ndarray, at: int) -> tuple[Lan
     """Write a word for each axis. Return the plane's normal, whose largest component is 1024."""
     w = x = y = z = xx = yy = zz = xy = xz = yz = _get(table, _X, 0) * 0
     for k in range(COUNT):
-        weight, dx, dy, dz = _get(table, weights, k), _get(table, _X, k), _get(table, _Y, k), _get(table, _Z, k)
+        weight, dx, dy, dz = (
+            _get(table, weights, k),
+            _get(table, _X, k),
+            _get(table, _Y, k),
+            _get(table, _Z, k),
+        )
         wx, wy, wz = weight * dx, weight * dy, weight * dz
         w, x, y, z = w + weight, x + wx, y + wy, z + wz
-        xx, yy, zz, xy, xz, yz = xx + wx * dx, yy + wy * dy, zz + wz * dz, xy + wx * dy, xz + wx * dz, yz + wy * dz
+        xx, yy, zz, xy, xz, yz = (
+            xx + wx * dx,
+            yy + wy * dy,
+            zz + wz * dz,
+            xy + wx * dy,
+            xz + wx * dz,
+            yz + wy * dz,
+        )
     n, sx, sy, sz = wide(maximum(w, 1)), wide(x), wide(y), wide(z)
     # The covariance times n², with a floor for the rounding of the offsets, scaled to 18 bits.
     a, b, c = n * (wide(xx) + n) - sx * sx, n * (wide(yy) + n) - sy * sy, n * (wide(zz) + n) - sz * sz
@@ -121,7 +148,9 @@ def _fit(table: np.ndarray, weights: int, out: np.ndarray, at: int) -> tuple[Lan
     mx, my, mz, size = quotient(4 * sx, n), quotient(4 * sy, n), quotient(4 * sz, n), out.shape[1]
     store(out, at, _along_axis(aa * mx + ab * my + ac * mz, aa, determinant, unit, n) | nx >> 5 << 24)
     store(out, at + size, _along_axis(ab * mx + bb * my + bc * mz, bb, determinant, unit, n) | ny >> 5 << 24)
-    store(out, at + 2 * size, _along_axis(ac * mx + bc * my + cc * mz, cc, determinant, unit, n) | nz >> 5 << 24)
+    store(
+        out, at + 2 * size, _along_axis(ac * mx + bc * my + cc * mz, cc, determinant, unit, n) | nz >> 5 << 24
+    )
     return nx, ny, nz
 
 
@@ -162,17 +191,34 @@ def _ring(table: np.ndarray, x: Lanes, y: Lanes, z: Lanes, below: int, out: np.n
         _set(table, _OUT, k, outward)
         _set(table, _RISE, k, rise)
     size, left, right = out.shape[1], radius * 0, radius * 0
-    store(out, at, _word(_squash(quotient(2 * rises, weights + 1)), weights >> 10, _clip(slope >> 8, 63), _squash(radius >> 6)))
+    store(
+        out,
+        at,
+        _word(
+            _squash(quotient(2 * rises, weights + 1)),
+            weights >> 10,
+            _clip(slope >> 8, 63),
+            _squash(radius >> 6),
+        ),
+    )
     for step in range(2):  # the closest pair on the ring, then the pair beyond it
         left, left_rise, left_out = _next_on_ring(table, -1, left + (left >> 1) + 8)
         right, right_rise, right_out = _next_on_ring(table, 1, right + (right >> 1) + 8)
         shift, outward = right - left >> 1, left_out + right_out >> 1
         rise = quotient(left_rise * right + right_rise * left, left + right + 1)
-        store(out, at + (1 + step) * size, _squashed(-shift * sin >> 14, shift * cos >> 14, rise, left + right))
+        store(
+            out, at + (1 + step) * size, _squashed(-shift * sin >> 14, shift * cos >> 14, rise, left + right)
+        )
         if step == 0:
-            ray = _squashed(outward * cos >> 14, outward * sin >> 14, outward * slope >> 14, abs(left_out - right_out))
+            ray = _squashed(
+                outward * cos >> 14, outward * sin >> 14, outward * slope >> 14, abs(left_out - right_out)
+            )
             store(out, at + 3 * size, ray)
-            store(out, at + 4 * size, _word(cos >> 9, sin >> 9, _squash(abs(shift)), _squash(abs(left_rise - right_rise))))
+            store(
+                out,
+                at + 4 * size,
+                _word(cos >> 9, sin >> 9, _squash(abs(shift)), _squash(abs(left_rise - right_rise))),
+            )
 
 
 @compiled

@@ -46,7 +46,11 @@ def _misfit(a: np.ndarray, b: np.ndarray, viewpoint: np.ndarray) -> tuple[int, i
     """How badly the pairs share rings, then how far they lie apart outward and along the rings."""
     rises = outwards = alongs = 0
     for i in range(len(a)):
-        x, y, z = a[i, 0] + b[i, 0] - 2 * viewpoint[0], a[i, 1] + b[i, 1] - 2 * viewpoint[1], a[i, 2] + b[i, 2] - 2 * viewpoint[2]
+        x, y, z = (
+            a[i, 0] + b[i, 0] - 2 * viewpoint[0],
+            a[i, 1] + b[i, 1] - 2 * viewpoint[1],
+            a[i, 2] + b[i, 2] - 2 * viewpoint[2],
+        )
         dx, dy, dz = b[i, 0] - a[i, 0], b[i, 1] - a[i, 1], b[i, 2] - a[i, 2]
         radius = max(int(np.sqrt(x * x + y * y)), 1)
         outward = 16 * (dx * x + dy * y) // radius

@@ -14,11 +14,11 @@ import numpy as np
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.geometry import context, enhancement
-from hybridinr_jax.geometry.level import Level, Tree, tree_of
+from hybridinr_jax.geometry.level import Level, Tree, recorded_levels, tree_of
 from hybridinr_jax.geometry.model import Model
 from hybridinr_jax.geometry.octree import MAX_DEPTH, MAX_TILE_POINTS, Octree, children_of, count_children
 from hybridinr_jax.kernels import backends
-from hybridinr_jax.kernels.coder import Coder
+from hybridinr_jax.kernels.coder import Coder, Meter
 
 MAX_LANES = 16
 SHARED_FROM = 1024  # nodes; a smaller stage goes to the first lane whole
@@ -50,6 +50,20 @@ class TileCodec:
                 return children_of(level.cells, codes)
         raise CodecError(_DAMAGED)
 
+    def bits(self, octree: Octree) -> list[np.ndarray]:
+        """What each node's children cost, by scale, in Morton order. It runs on the XLA backend."""
+        backend, costs = backends.create("xla", self.program), []
+        for level, codes in recorded_levels(octree, self.program.inputs, self.schedule):
+            costs.append(np.zeros(level.count, np.float32))
+            neighbours = level.neighbours if self.program.reads_neighbours else None
+            for stage, nodes in enumerate(level.stages):
+                context.prepare(level, stage)
+                if len(nodes):
+                    meter = Meter(len(nodes))
+                    backend.code(context.describe(level, stage, nodes), neighbours, codes[nodes], meter)
+                    costs[-1][nodes] = meter.bits
+        return costs
+
     def _walk(
         self, tree: Tree, coders: list[Coder], truth: Sequence[np.ndarray] | None, points: int
     ) -> Iterator[tuple[Level, np.ndarray]]:
@@ -59,7 +73,11 @@ class TileCodec:
                 context.prepare(level, stage)
                 code = partial(self._code, level, stage, None if truth is None else truth[level.scale])
                 if len(coders) > 1 and len(nodes) >= SHARED_FROM:
-                    list((tree.pool.map if tree.pool else map)(code, np.array_split(nodes, len(coders)), coders))
+                    list(
+                        (tree.pool.map if tree.pool else map)(
+                            code, np.array_split(nodes, len(coders)), coders
+                        )
+                    )
                 elif len(nodes):
                     code(nodes, coders[0])
             codes = level.codes()
@@ -70,7 +88,9 @@ class TileCodec:
                 return
             level = level.next(codes)
 
-    def _code(self, level: Level, stage: int, truth: np.ndarray | None, nodes: np.ndarray, coder: Coder) -> None:
+    def _code(
+        self, level: Level, stage: int, truth: np.ndarray | None, nodes: np.ndarray, coder: Coder
+    ) -> None:
         codes = np.zeros(len(nodes), np.uint8) if truth is None else truth.take(nodes)
         neighbours = level.neighbours if self.program.reads_neighbours else None
         self.backend.code(context.describe(level, stage, nodes), neighbours, codes, coder)
@@ -90,7 +110,9 @@ def _split(payload: bytes) -> tuple[int, tuple[int, int, int] | None, list[bytes
         depth, viewpoint, sizes, start = payload[0] & 127, None, [], 1
         if payload[0] & 128:
             start = 2 + payload[1]
-            viewpoint, sizes = msgspec.msgpack.decode(payload[2:start], type=tuple[tuple[int, int, int] | None, list[int]])
+            viewpoint, sizes = msgspec.msgpack.decode(
+                payload[2:start], type=tuple[tuple[int, int, int] | None, list[int]]
+            )
     except (IndexError, msgspec.MsgspecError) as error:
         raise CodecError(_DAMAGED) from error
     bounds = [start]

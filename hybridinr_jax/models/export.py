@@ -12,6 +12,10 @@ from hybridinr_jax.models.hybrid import Hybrid, variables_of
 from hybridinr_jax.models.layers import Conv, Output, Signal
 
 
+class NotExportable(CodecError):
+    """A network does something that no integer op can."""
+
+
 @dataclass(frozen=True, eq=False)
 class Value:
     """An op whose sources are not yet numbered."""
@@ -39,7 +43,9 @@ class Recorder:
         op = program.Conv((), *names, layer.taps, 0, layer.width, output.shift, output.bounds)
         if not layer.per_child:
             return Value(op, sources)
-        views = zip(*(source if isinstance(source, list) else [source] * 8 for source in sources), strict=True)
+        views = zip(
+            *(source if isinstance(source, list) else [source] * 8 for source in sources), strict=True
+        )
         return [Value(replace(op, column=child * layer.width), view) for child, view in enumerate(views)]
 
     def mul(self, a: Signal, b: Signal) -> Signal:
@@ -65,7 +71,9 @@ def export(network: Hybrid) -> Program:
         floats = {name: np.asarray(v[...]) for name, v in variables_of(network).items() if name in used}
         return Program(tuple(ops), {name: _integers(tensor) for name, tensor in floats.items()})
     except (TypeError, AttributeError, ValueError) as error:
-        raise CodecError(f"{_culprit(error)} cannot be exported ({error}): build it from the ops in layers.py") from error
+        raise NotExportable(
+            f"{_culprit(error)} cannot be exported ({error}): build it from the ops in layers.py"
+        ) from error
 
 
 def _integers(tensor: np.ndarray) -> np.ndarray:

@@ -9,7 +9,10 @@ import numpy as np
 
 from hybridinr_jax.geometry.groups import GROUPS
 from hybridinr_jax.kernels.program import LOGIT, LOGIT_ONE, ONE, WEIGHT_ONE, Input, limit_of, rows_of
+from hybridinr_jax.kernels.races import quickest_conv
+from hybridinr_jax.kernels.xla import unpack
 from hybridinr_jax.models.layers import Conv, Output, Signal
+from hybridinr_jax.models.products import dense
 from hybridinr_jax.models.sample import Sample
 
 CAUSAL = np.triu(np.ones((8, 8), np.float32), 1)  # [bit, child]: whether the child may see the bit
@@ -23,14 +26,6 @@ class PerChild:
 @dataclass(frozen=True)
 class EarlierBits:
     values: jax.Array  # all eight bits, [nodes, 8]; the layer that reads them masks its weights
-
-
-def unpack(group: Input, words: jax.Array) -> jax.Array:
-    """Packed context, int32 [nodes, words], as int8 [nodes, width]."""
-    values = jax.lax.bitcast_convert_type(words, jnp.int8)
-    if group.bits:
-        values = (values[..., None] >> jnp.arange(8, dtype=jnp.int8) & 1) * jnp.int8(ONE)
-    return values.reshape(len(words), -1)[:, : group.width]
 
 
 def straight_through(exact: jax.Array, rounded: jax.Array) -> jax.Array:
@@ -59,7 +54,7 @@ def _activate_forward(sums: jax.Array, output: Output, rounding: bool) -> tuple[
 
 def _activate_backward(output: Output, _: bool, sums: jax.Array, gradient: jax.Array) -> tuple[jax.Array]:
     if output.bounds == LOGIT:  # a confident mistake must still be corrected
-        return (gradient,)
+        return (gradient * (ONE * WEIGHT_ONE / LOGIT_ONE / 2**output.shift),)
     gain = WEIGHT_ONE / 2**output.shift
     low, high = (bound / ONE / gain for bound in output.bounds)
     return (jnp.where((sums > low) & (sums < high), gradient * gain, 0),)
@@ -88,14 +83,12 @@ class FloatOps:
         if self.rounding:
             weight, sums = quantised(weight), quantised(sums)
         if layer.taps > 1:
-            from hybridinr_jax.kernels.sparse_conv import sparse_conv
-
             weight = weight.reshape(layer.taps, -1, weight.shape[1])
-            sums += sparse_conv(jnp.concatenate(sources, axis=1), weight, self.sample.neighbours)
+            sums += quickest_conv()(jnp.concatenate(sources, axis=1), weight, self.sample.neighbours)
         else:
             for source in sources:
-                product, rows = _product(source, weight, layer.width)
-                sums, weight = sums + product, weight[rows:]
+                x, matrix, rows = _factors(source, weight, layer.width)
+                sums, weight = sums + (dense if self.rounding else jnp.dot)(x, matrix), weight[rows:]
         values = _activate(sums, output, self.rounding)
         return PerChild(values) if layer.per_child else values
 
@@ -108,13 +101,13 @@ class FloatOps:
         return jax.nn.softplus(logits * (1 - 2 * self.bits)).sum(axis=1) / np.log(2)
 
 
-def _product(source: Signal, weight: jax.Array, width: int) -> tuple[jax.Array, int]:
-    """A source times the first rows of `weight`, and how many rows that took."""
+def _factors(source: Signal, weight: jax.Array, width: int) -> tuple[jax.Array, jax.Array, int]:
+    """A source's values, their matrix from the first rows of `weight`, and how many rows that took."""
     if isinstance(source, EarlierBits):
-        return source.values @ (weight[:8] * CAUSAL.repeat(width, axis=1)), 8
+        return source.values, weight[:8] * CAUSAL.repeat(width, axis=1), 8
     if isinstance(source, PerChild):
         # One product with a block-diagonal matrix is quicker than eight thin ones.
         rows = source.values.shape[1] // 8
         own = np.eye(8, dtype=np.float32).repeat(rows, axis=0).repeat(width, axis=1)
-        return source.values @ (jnp.tile(weight[:rows], (8, 1)) * own), rows
-    return source @ weight[: source.shape[1]], source.shape[1]
+        return source.values, jnp.tile(weight[:rows], (8, 1)) * own, rows
+    return source, weight[: source.shape[1]], source.shape[1]

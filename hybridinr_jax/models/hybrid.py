@@ -2,24 +2,26 @@
 
 from importlib import import_module
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from ml_collections import ConfigDict
 
-from hybridinr_jax.kernels.program import WEIGHT_ONE
+from hybridinr_jax.geometry.groups import GROUPS
+from hybridinr_jax.kernels.program import BLOCK, WEIGHT_ONE, Input
+from hybridinr_jax.models.float_ops import FloatOps
 from hybridinr_jax.models.layers import Ops, Signal
-
-FAMILIES = "tuned", "paper"  # modules of this package, each with a PPN and a DAR
+from hybridinr_jax.models.sample import Sample
 
 
 class Hybrid(nnx.Module):
     """The logits of a node's children. Either network may be None in the architecture."""
 
     def __init__(self, architecture: ConfigDict, *, rngs: nnx.Rngs) -> None:
-        if architecture.family not in FAMILIES:
-            raise ValueError(f"unknown family {architecture.family!r}")
-        family = import_module(f"{__package__}.{architecture.family}")
+        # A family is a module with a PPN and a DAR: `tuned` or `paper` here, or a dotted name of your own.
+        name = architecture.family
+        family = import_module(name if "." in name else f"{__package__}.{name}")
         self.ppn = family.PPN(architecture, rngs=rngs) if architecture.ppn else None
         self.dar = family.DAR(architecture, rngs=rngs) if architecture.dar else None
 
@@ -30,6 +32,20 @@ class Hybrid(nnx.Module):
             return self.dar(ops, prior)
         assert prior is not None
         return prior.logits
+
+
+def inputs_of(architecture: ConfigDict) -> tuple[Input, ...]:
+    """The groups of context that a network reads, found by tracing it. It need not be exportable."""
+    read = set()
+
+    class Spy(FloatOps):
+        def context(self, name: str) -> Signal:
+            read.add(GROUPS[name])
+            return jnp.zeros((BLOCK, GROUPS[name].width))
+
+    sample = Sample(None, np.zeros(BLOCK, np.uint8), None, np.zeros((BLOCK, 27), np.int32))
+    jax.eval_shape(lambda spy=Spy(sample, (), False): spy.cost(Hybrid(architecture, rngs=nnx.Rngs(0))(spy)))
+    return tuple(sorted(read, key=lambda group: group.name))
 
 
 def variables_of(network: nnx.Module) -> dict[str, nnx.Variable]:

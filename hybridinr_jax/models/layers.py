@@ -22,8 +22,8 @@ class Output(Enum):
 
     RELU = 7, UNSIGNED
     LINEAR = 7, SIGNED
-    PRIOR = 9, SIGNED  # a quarter of a logit, so that another layer can read it
-    LOGITS = 5, LOGIT
+    PRIOR = 8, SIGNED  # a quarter of a logit, so that another layer can read it
+    LOGITS = 4, LOGIT  # twice the sum, since weights stay below one
 
     def __init__(self, shift: int, bounds: tuple[int, int]) -> None:
         self.shift, self.bounds = shift, bounds
@@ -60,7 +60,9 @@ class Conv(nnx.Module):
         self.width, self.taps, self.per_child = width, taps, per_child
         columns = width * (8 if per_child else 1)
         spread = (taps * inputs) ** -0.5
-        self.weight: nnx.Variable = nnx.Param(spread * jax.random.normal(rngs.params(), (taps * inputs, columns)))
+        self.weight: nnx.Variable = nnx.Param(
+            spread * jax.random.normal(rngs.params(), (taps * inputs, columns))
+        )
         self.bias: nnx.Variable = nnx.Param(jnp.zeros(columns))
 
     def __call__(self, ops: Ops, *sources: Signal, output: Output = Output.RELU) -> Signal:

@@ -18,7 +18,9 @@ class State(NamedTuple):
     optimiser: optax.OptState
 
 
-def occupancy_bits(network: Hybrid, inputs: tuple[Input, ...], batch: Sample, rounding: bool = True) -> jax.Array:
+def occupancy_bits(
+    network: Hybrid, inputs: tuple[Input, ...], batch: Sample, rounding: bool = True
+) -> jax.Array:
     """The mean bits of a node of the batch."""
     ops = FloatOps(batch, inputs, rounding)
     return ops.cost(network(ops)) @ batch.weights / (batch.weights.sum() + 1e-9)
@@ -38,12 +40,16 @@ def descend(
         batch, rate = data
         value, gradients = jax.value_and_grad(loss)(state.parameters, batch)
         updates, moments = optimiser.update(gradients, state.optimiser, state.parameters)
-        return State(project(jax.tree.map(lambda p, u: p - rate * u, state.parameters, updates)), moments), value
+        return State(
+            project(jax.tree.map(lambda p, u: p - rate * u, state.parameters, updates)), moments
+        ), value
 
     return jax.lax.scan(step, state, (batches, rates))
 
 
-def rates_at(steps: np.ndarray, total: int, rate: float, final_rate: float) -> np.ndarray:
-    """A short warm-up, then a straight line down. Zero after the last step."""
+def rates_at(steps: np.ndarray, total: int, rate: float, final_rate: float, spent: float = 0) -> np.ndarray:
+    """A short warm-up, then a straight line down, as far as the steps or the `spent` share of time have got."""
     warm = np.minimum(1, (steps + 1) / min(200, 1 + total / 20))
-    return (warm * (rate + (final_rate - rate) * steps / total) * (steps < total)).astype(np.float32)
+    return (warm * (rate + (final_rate - rate) * np.clip(steps / total, spent, 1)) * (steps < total)).astype(
+        np.float32
+    )

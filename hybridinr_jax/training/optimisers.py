@@ -7,58 +7,97 @@ import jax.numpy as jnp
 import optax
 
 from hybridinr_jax.errors import CodecError
+from hybridinr_jax.models.products import multiply, transposed
+
+MOMENTUM, MEMORY = 0.9, 0.99
+GATHER_EVERY = 4  # steps between updates of the covariances
+
+
+class State(NamedTuple):
+    count: Any
+    moments: Any
+
+
+class _Frame(NamedTuple):
+    """The covariances of a gradient's rows and columns, and their eigenvectors both ways round."""
+
+    covariances: tuple[jax.Array, jax.Array]
+    into: tuple[jax.Array, jax.Array]
+    back: tuple[jax.Array, jax.Array]
 
 
 class _Moments(NamedTuple):
     mean: jax.Array
-    square: jax.Array  # in the rotated basis
-    covariances: tuple[jax.Array, ...]  # of the gradient's rows and columns; none for a vector
-    bases: tuple[jax.Array, ...]
+    square: jax.Array
+    frame: _Frame | None  # in which a matrix's moments are kept
 
 
-def scale_by_soap(momentum: float = 0.9, memory: float = 0.99, refresh: int = 64) -> optax.GradientTransformation:
+def _turn(matrix: jax.Array, sides: tuple[jax.Array, jax.Array]) -> jax.Array:
+    return multiply(sides[0], multiply(matrix, sides[1]))
+
+
+def _start(weight: jax.Array, rotate: bool) -> _Moments:
+    zeros = jnp.zeros_like(weight)
+    if weight.ndim < 2 or not rotate:
+        return _Moments(zeros, zeros, None)
+    rows, columns = (jnp.eye(size, dtype=jnp.bfloat16) for size in weight.shape)
+    covariances = jnp.zeros(rows.shape), jnp.zeros(columns.shape)
+    return _Moments(zeros, zeros, _Frame(covariances, (rows, columns), (rows, columns)))
+
+
+def _gather(moments: _Moments, gradient: jax.Array) -> _Moments:
+    if moments.frame is None:
+        return moments
+    (rows, columns), flipped = moments.frame.covariances, transposed(gradient)
+    covariances = 0.97 * rows + multiply(gradient, flipped), 0.97 * columns + multiply(flipped, gradient)
+    return moments._replace(frame=moments.frame._replace(covariances=covariances))
+
+
+def _refresh(moments: _Moments) -> _Moments:
+    if moments.frame is None:
+        return moments
+    rows, columns = (jnp.linalg.eigh(c)[1].astype(jnp.bfloat16) for c in moments.frame.covariances)
+    frame = _Frame(moments.frame.covariances, (rows.T, columns), (rows, columns.T))
+    change = multiply(frame.into[0], moments.frame.back[0]), multiply(moments.frame.back[1], frame.into[1])
+    return _Moments(
+        _turn(moments.mean, change), _turn(moments.square, (change[0] ** 2, change[1] ** 2)), frame
+    )
+
+
+def _advance(moments: _Moments, gradient: jax.Array, count: jax.Array) -> tuple[jax.Array, _Moments]:
+    frame = moments.frame
+    turned = _turn(gradient, frame.into) if frame else gradient
+    mean = MOMENTUM * moments.mean + (1 - MOMENTUM) * turned
+    square = MEMORY * moments.square + (1 - MEMORY) * turned**2
+    size = jnp.sqrt(square / (1 - MEMORY ** (count + 1)))
+    # The floor keeps directions that no input ever takes from being driven by rounding noise.
+    update = mean / (1 - MOMENTUM ** (count + 1)) / (size + 0.01 * size.mean() + 1e-12)
+    return _turn(update, frame.back) if frame else update, _Moments(mean, square, frame)
+
+
+def scale_by_soap(rotate: bool = True, refresh_every: int = 128) -> optax.GradientTransformation:
     """SOAP (Vyas et al., 2024): Adam in the eigenbasis of each matrix's gradient covariances.
 
     Neighbouring voxels are strongly correlated inputs, which slows Adam down and does not slow this.
+    Without `rotate` it is Adam.
     """
 
-    def start(weight: jax.Array) -> _Moments:
-        sides = weight.shape if weight.ndim == 2 else ()
-        zeros = jnp.zeros_like(weight)
-        return _Moments(zeros, zeros, tuple(jnp.zeros((n, n)) for n in sides), tuple(jnp.eye(n) for n in sides))
-
-    def advance(gradient: jax.Array, old: _Moments, count: jax.Array) -> tuple[jax.Array, _Moments]:
-        mean = momentum * old.mean + (1 - momentum) * gradient
-        covariances, bases, turned, turned_mean = old.covariances, old.bases, gradient, mean
-        if bases:
-
-            def gather() -> tuple[jax.Array, ...]:
-                products = gradient @ gradient.T, gradient.T @ gradient
-                return tuple(0.97 * kept + product for kept, product in zip(old.covariances, products, strict=True))
-
-            covariances = jax.lax.cond(count % 4 == 0, gather, lambda: old.covariances)
-            due = (count % refresh == 0) | (count == 8) | (count == 24)
-            bases = jax.lax.cond(due, lambda: tuple(jnp.linalg.eigh(c)[1] for c in covariances), lambda: old.bases)
-            turned, turned_mean = (bases[0].T @ matrix @ bases[1] for matrix in (gradient, mean))
-        square = memory * old.square + (1 - memory) * turned**2
-        size = jnp.sqrt(square / (1 - memory ** (count + 1)))
-        # The floor keeps directions that no input ever takes from being driven by rounding noise.
-        update = turned_mean / (1 - momentum ** (count + 1)) / (size + 0.01 * size.mean() + 1e-12)
-        return (bases[0] @ update @ bases[1].T if bases else update), _Moments(mean, square, covariances, bases)
-
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
-        count, moments = state
-        leaves, structure = jax.tree.flatten(gradients)
-        updates, moments = zip(*(advance(*pair, count) for pair in zip(leaves, moments, strict=True)), strict=True)
-        return structure.unflatten(updates), (count + 1, list(moments))
+        (count, moments), (leaves, structure) = state, jax.tree.flatten(gradients)
+        gathering = (count % GATHER_EVERY == 0) | (count < 8)
+        moments = jax.lax.cond(gathering, lambda m: list(map(_gather, m, leaves)), lambda m: m, moments)
+        due = (count % refresh_every == 64) | (count == 2) | (count == 8) | (count == 24)
+        moments = jax.lax.cond(due, lambda m: list(map(_refresh, m)), lambda m: m, moments)
+        steps = [_advance(*pair, count) for pair in zip(moments, leaves, strict=True)]
+        return structure.unflatten(step for step, _ in steps), State(count + 1, [new for _, new in steps])
 
-    return optax.GradientTransformation(lambda params: (jnp.int32(0), list(map(start, jax.tree.leaves(params)))), update)
+    return optax.GradientTransformation(
+        lambda params: State(jnp.int32(0), [_start(leaf, rotate) for leaf in jax.tree.leaves(params)]), update
+    )
 
 
 def direction(name: str) -> optax.GradientTransformation:
     """An optimiser without its learning rate, which `loop.descend` takes as data."""
-    if name == "soap":
-        return scale_by_soap()
-    if name == "adam":
-        return optax.scale_by_adam(b2=0.99, eps=1e-12)
-    raise CodecError(f"there is no optimiser named {name!r}; choose adam or soap")
+    if name not in ("adam", "soap"):
+        raise CodecError(f"there is no optimiser named {name!r}; choose adam or soap")
+    return scale_by_soap(rotate=name == "soap")

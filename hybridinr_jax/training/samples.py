@@ -21,7 +21,12 @@ def sampler(schedule: str) -> Callable[..., Sample]:
 
 
 def draw(
-    octrees: Sequence[Octree], inputs: tuple[Input, ...], schedule: str, batches: int, size: int, rng: np.random.Generator
+    octrees: Sequence[Octree],
+    inputs: tuple[Input, ...],
+    schedule: str,
+    batches: int,
+    size: int,
+    rng: np.random.Generator,
 ) -> Sample:
     """A shuffled sample with leading axes [batches, size]. Nodes repeat only if there are too few."""
     wanted, nodes = batches * size, sum(octree.nodes for octree in octrees)
@@ -43,4 +48,6 @@ def draw(
     if taken < wanted:
         again = np.arange(wanted) % taken
         rows, codes = rows[again], codes[again]
-    return Sample(rows.reshape(batches, size, -1), codes.reshape(batches, size), np.ones((batches, size), np.float32))
+    return Sample(
+        rows.reshape(batches, size, -1), codes.reshape(batches, size), np.ones((batches, size), np.float32)
+    )

@@ -1,0 +1,49 @@
+"""The encoder's presets. As a config file, choose one with `--config=configs/presets.py:max`."""
+
+import runpy
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from hybridinr_jax.configs import base
+from hybridinr_jax.errors import CodecError
+
+NAMES = "fast", "default", "max", "paper"
+
+
+def get_config(name: str = "default") -> ConfigDict:
+    if name == "paper":
+        from hybridinr_jax.configs import paper
+
+        return paper.get_config()
+    config = base.encoding()
+    if name == "fast":
+        config.models = "dense-prior", "sparse-prior"
+    elif name in ("default", "max"):
+        config.overfit.steps = 300
+    else:
+        raise CodecError(f"there is no preset named {name!r}; choose among {', '.join(NAMES)}")
+    return config
+
+
+def load(preset: str, file: str | None) -> ConfigDict:
+    """The preset or, if one is given, the config in `FILE` or `FILE:ARGUMENT`."""
+    return from_file(file) if file else get_config(preset)
+
+
+def from_file(file: str) -> ConfigDict:
+    """Run a config file. A bare name such as `ppn.py` or `configs/ppn.py` may be one that the package ships."""
+    name, suffix, argument = file.rpartition(".py")
+    path, argument = Path(name + suffix), argument.removeprefix(":")
+    if not path.exists() and path.parent in (Path(), Path("configs")):
+        path = Path(__file__).parent / path.name
+    if not path.is_file():
+        raise CodecError(f"{file}: there is no such config; name a Python file that defines get_config()")
+    try:
+        config = runpy.run_path(str(path))["get_config"](*[argument] if argument else [])
+    except Exception as error:
+        cause = error if isinstance(error, CodecError) else f"{type(error).__name__}: {error}"
+        raise CodecError(f"{file}: its get_config() failed ({cause})") from error
+    if not isinstance(config, ConfigDict):
+        raise CodecError(f"{file}: its get_config() must return a ConfigDict")
+    return config

@@ -1,0 +1,66 @@
+"""Supervised Model Compression (section 4.4): the enhancement's learned steps, and what it costs to store."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from hybridinr_jax.geometry.enhancement import CHANCES, MAX_SIZE, MAX_STEP, STEP_GRAIN, STEP_ONE
+from hybridinr_jax.kernels.program import WEIGHT_ONE
+from hybridinr_jax.models.float_ops import straight_through
+
+Tensors = dict[str, jax.Array]
+
+# Logits and logarithms must travel further than weights do at the same learning rate.
+_BOTTLENECK_PACE, _STEP_PACE = 30.0, 4.0
+
+
+class EntropyBottleneck(nnx.Module):
+    """A factorised prior on integers: for each tensor, the chance that a size exceeds 0, 1, 2 and more."""
+
+    def __init__(self, tensors: int) -> None:
+        self.logits = nnx.Param(jnp.full(tensors * CHANCES, -1 / _BOTTLENECK_PACE))
+
+    def __call__(self, index: int, values: jax.Array) -> jax.Array:
+        """The expected bits of `round(values + U(-½, ½))`, which is linear between whole sizes."""
+        logits = _BOTTLENECK_PACE * self.logits[...].reshape(-1, CHANCES)[index]
+        stop, go_on = jax.nn.softplus(logits) / np.log(2), jax.nn.softplus(-logits) / np.log(2)
+        rises = go_on + jnp.append(stop[1:], stop[-1]) - stop + (np.arange(CHANCES) == 0)  # one for the sign
+        sizes = jnp.abs(values)
+        beyond = jnp.stack([jax.nn.relu(sizes - size).sum() for size in range(CHANCES)])
+        return values.size * stop[0] + jnp.diff(rises, prepend=0.0) @ beyond
+
+
+class SMC(nnx.Module):
+    """Its methods take an enhancement: a change to each of the base layer's tensors."""
+
+    def __init__(self, tensors: int, step: float) -> None:
+        self.log_steps = nnx.Param(jnp.full(tensors, np.log(step) / _STEP_PACE, jnp.float32))
+        self.bottleneck = EntropyBottleneck(tensors)
+
+    def steps(self) -> jax.Array:
+        """Δ for each tensor in the order of their names, in integer weights, as the stream will hold it."""
+        steps = jnp.exp(_STEP_PACE * self.log_steps[...])
+        grains = jnp.round(steps * STEP_ONE / STEP_GRAIN)
+        return straight_through(steps, jnp.clip(grains * STEP_GRAIN, STEP_ONE, MAX_STEP) / STEP_ONE)
+
+    def in_steps(self, enhancement: Tensors) -> Tensors:
+        """θ / Δ."""
+        pairs = zip(sorted(enhancement.items()), self.steps(), strict=True)
+        return {name: change * WEIGHT_ONE / step for (name, change), step in pairs}
+
+    def __call__(self, enhancement: Tensors) -> Tensors:
+        """What the network sees: Δ · round(θ / Δ), in whole weights, with straight-through gradients."""
+        seen = {}
+        for (name, values), step in zip(self.in_steps(enhancement).items(), self.steps(), strict=True):
+            change = step * straight_through(values, integers(values))
+            seen[name] = straight_through(change, jnp.floor(change + 0.5)) / WEIGHT_ONE
+        return seen
+
+    def bits(self, enhancement: Tensors) -> jax.Array:
+        values = self.in_steps(enhancement).values()
+        return jnp.stack([self.bottleneck(index, own) for index, own in enumerate(values)]).sum()
+
+
+def integers(values: jax.Array) -> jax.Array:
+    return jnp.clip(jnp.round(values), -MAX_SIZE, MAX_SIZE)

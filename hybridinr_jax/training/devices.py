@@ -1,0 +1,13 @@
+"""This machine's devices, and sharding over them."""
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+
+def split_along(axis: int | None, size: int = 0) -> NamedSharding:
+    """Share an axis of this size among as many devices as divide it. With None, each gets a whole copy."""
+    devices = jax.local_devices()
+    count = max(n for n in range(1, len(devices) + 1) if size % n == 0)
+    spec = PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, "shares")
+    return NamedSharding(Mesh(np.array(devices[:count]), ("shares",)), spec)

@@ -1,0 +1,41 @@
+"""How long a GoPC is overfitted, and on which nodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from hybridinr_jax.geometry.octree import Octree
+from hybridinr_jax.kernels.program import Input
+from hybridinr_jax.models.sample import Sample
+from hybridinr_jax.training import samples
+
+
+@dataclass(frozen=True)
+class Task:
+    batches: Sample  # with leading axes [batches, size]
+    nodes: int  # in the whole GoPC, which shares the cost of the enhancement
+    steps: int
+
+
+def steps_for(gopc: Sequence[Octree], settings: ConfigDict) -> int:
+    points, nodes = sum(octree.points for octree in gopc), sum(octree.nodes for octree in gopc)
+    steps = min(settings.steps + int(settings.steps_per_million * points / 1e6), settings.max_steps)
+    return min(steps, ceil(settings.max_epochs * nodes / settings.batch)) * (nodes >= settings.min_nodes)
+
+
+def task_for(gopc: Sequence[Octree], inputs: tuple[Input, ...], schedule: str, config: ConfigDict) -> Task:
+    """Only a sample of the nodes is kept, so the cost does not grow with the GoPC."""
+    settings, rng = config.overfit, np.random.default_rng(config.seed)
+    nodes, steps = sum(octree.nodes for octree in gopc), steps_for(gopc, settings)
+    count = min(steps, settings.max_batches, ceil(nodes / settings.batch))
+    chosen = some_of(gopc, 4 * count * settings.batch)  # walking a tile costs time too
+    return Task(samples.sampler(schedule)(chosen, inputs, schedule, count, settings.batch, rng), nodes, steps)
+
+
+def some_of(octrees: Sequence[Octree], nodes: int, phase: float = 0.5) -> list[Octree]:
+    """Evenly spaced octrees with about this many nodes in all, or all of them."""
+    count = min(len(octrees), ceil(len(octrees) * nodes / sum(octree.nodes for octree in octrees)))
+    return [octrees[int((index + phase) * len(octrees) / count)] for index in range(count)]
