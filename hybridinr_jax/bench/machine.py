@@ -1,17 +1,31 @@
-"""This machine: what it is, and what a command costs on it."""
+"""This machine: what it is, and what a command or a call costs on it."""
 
 import os
 import platform
 import subprocess
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from enum import StrEnum
 from importlib.metadata import version
 from pathlib import Path
 
 from hybridinr_jax.errors import CodecError
+from hybridinr_jax.stream.workers import all_cores
 
 VECTOR_FEATURES = ("avx2", "avx512_vnni", "avx_vnni", "asimd", "asimddp")
+AVX2_ONLY = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2"}
+COMPILING_SHARE = 0.1  # of a call; with more than this, the call is timed again
+
+
+class Cpu(StrEnum):
+    """What a command may use: all cores, one, or all cores with no instruction beyond AVX2."""
+
+    ALL = "all"
+    ONE = "one"
+    AVX2 = "avx2"
 
 
 @dataclass(frozen=True)
@@ -30,11 +44,13 @@ class Hardware:
 @dataclass(frozen=True)
 class Cost:
     seconds: float
-    peak_bytes: int | None = None
+    cpu_seconds: float
+    peak_bytes: int = 0  # of a command
+    compile_seconds: float = 0.0  # of a call, and not among its seconds
 
-
-def all_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    def time(self, busy: bool) -> float:
+        """The wall clock says nothing on a machine that has other work."""
+        return self.cpu_seconds if busy else self.seconds
 
 
 def hardware() -> Hardware:
@@ -42,7 +58,7 @@ def hardware() -> Hardware:
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     words = {word for line in lines for word in line.split()}
-    packages = (f"{name} {version(name)}" for name in ("hybridinr-jax", "jax", "numba"))
+    packages = (f"{name} {version(name)}" for name in ("jax", "numba"))
     return Hardware(
         cpu=next(names, platform.machine()),
         vector_features=" ".join(feature for feature in VECTOR_FEATURES if feature in words),
@@ -52,17 +68,75 @@ def hardware() -> Hardware:
     )
 
 
-def time_command(command: Sequence[object], cores: int) -> Cost:
-    """The wall time and peak resident memory of a whole command, confined to some cores."""
-    stopwatch = [sys.executable, "-I", "-S", Path(__file__).with_name("stopwatch.py"), cores]
-    done = subprocess.run([*map(str, [*stopwatch, *command])], capture_output=True, text=True, errors="replace")
-    seconds, peak, code = done.stdout.split() or ("", "", "unknown")
-    if code != "0":
+def time_command(
+    command: Sequence[object], cpu: Cpu = Cpu.ALL, environment: Mapping[str, str] | None = None
+) -> Cost:
+    """The time and the peak resident memory of a whole command."""
+    if cpu == Cpu.AVX2 and "avx2" not in hardware().vector_features:
+        raise CodecError("this CPU has no AVX2; leave it out of --cpus")
+    cores = 1 if cpu == Cpu.ONE else all_cores()
+    words = [sys.executable, "-I", "-S", Path(__file__).with_name("stopwatch.py"), cores, *command]
+    variables = {**os.environ, **(AVX2_ONLY if cpu == Cpu.AVX2 else {}), **(environment or {})}
+    done = subprocess.run([*map(str, words)], capture_output=True, text=True, errors="replace", env=variables)
+    if done.stdout.split()[3:] != ["0"]:
         last_words = done.stderr.strip().rpartition("\n")[2]
-        raise CodecError(f"{Path(str(command[0])).name} ended with code {code}: {last_words}")
-    return Cost(float(seconds), int(peak))
+        raise CodecError(last_words.removeprefix("error: ") or f"{command[0]} failed without a word")
+    seconds, cpu_seconds, peak, _ = done.stdout.split()
+    return Cost(float(seconds), float(cpu_seconds), int(peak))
+
+
+def time_module(
+    module: str, *arguments: object, cpu: Cpu = Cpu.ALL, environment: Mapping[str, str] | None = None
+) -> Cost:
+    """As `time_command`, for a program of this package."""
+    return time_command([sys.executable, "-P", "-m", f"hybridinr_jax.{module}", *arguments], cpu, environment)
+
+
+def time_codec(*arguments: object, cpu: Cpu = Cpu.ALL, environment: Mapping[str, str] | None = None) -> Cost:
+    return time_module("commands.codec", *arguments, cpu=cpu, environment=environment)
+
+
+def time_call(function: Callable[[], object]) -> Cost:
+    start, cpu_start = time.perf_counter(), time.process_time()
+    function()
+    return Cost(time.perf_counter() - start, time.process_time() - cpu_start)
+
+
+def time_warm_call(function: Callable[[], object]) -> Cost:
+    """As `time_call`, with compilation counted apart. The function may be called twice."""
+    with _compilations() as spans:
+        cost = time_call(function)
+    compiling = reached = 0.0
+    for start, end in sorted(spans):  # They nest and overlap.
+        compiling, reached = compiling + max(0.0, end - max(start, reached)), max(end, reached)
+    if compiling <= COMPILING_SHARE * cost.seconds:
+        return cost
+    return replace(time_call(function), compile_seconds=compiling)
+
+
+@contextmanager
+def _compilations() -> Iterator[list[tuple[float, float]]]:
+    """When JAX and Numba were compiling, or loading what they had compiled before."""
+    from jax import monitoring
+    from numba.core.event import install_recorder
+
+    spans: list[tuple[float, float]] = []
+
+    def listen(event: str, start_time: float, end_time: float, **_: object) -> None:
+        if "compile" in event:
+            spans.append((start_time, end_time))
+
+    monitoring.register_event_time_span_listener(listen)
+    try:
+        with install_recorder("numba:compiler_lock") as recorder:
+            yield spans
+    finally:
+        monitoring.unregister_event_time_span_listener(listen)
+    starts = (when for when, event in recorder.buffer if event.is_start)
+    spans += zip(starts, (when for when, event in recorder.buffer if event.is_end), strict=False)
 
 
 def total(costs: Sequence[Cost]) -> Cost:
     """The cost of commands run one after another."""
-    return Cost(sum(cost.seconds for cost in costs), max(cost.peak_bytes or 0 for cost in costs) or None)
+    seconds, cpu_seconds = sum(c.seconds for c in costs), sum(c.cpu_seconds for c in costs)
+    return Cost(seconds, cpu_seconds, max(c.peak_bytes for c in costs))

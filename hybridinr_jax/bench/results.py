@@ -1,65 +1,85 @@
-"""What the benchmark measured, and its JSON file: a list of runs, oldest first."""
+"""Results on disk. Each kind has one JSON file, a list of runs, and a later row replaces one of its label."""
 
-import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+import fcntl
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from hybridinr_jax.bench.machine import Cost, Hardware
+import msgspec
+
+from hybridinr_jax.bench.machine import Hardware, hardware
 from hybridinr_jax.errors import CodecError
 
-GPCC, DRACO = "G-PCC", "Draco"
+Row = TypeVar("Row")
 
 
-@dataclass(frozen=True)
-class Measurement:
-    """One codec on one set. It exists only if every decoded frame held the input's points."""
-
-    set: str
-    frames: int
-    points: int
-    codec: str  # a preset's name, GPCC or DRACO
-    cores: int
-    bytes: int
-    encode: Cost | None
-    decode: Cost
-    further_frame_seconds: float | None = None  # to decode a frame once the process has started
-
-    @property
-    def bpp(self) -> float:
-        return 8 * self.bytes / self.points
-
-
-@dataclass(frozen=True)
-class Run:
+@dataclass
+class Run(Generic[Row]):
     started: str
     hardware: Hardware
-    measurements: list[Measurement]
-    failures: list[str]
+    busy: bool  # the machine had other work, so wall times mean nothing
+    rows: dict[str, Row] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
 
 
-def save_json(path: Path, value: Any) -> None:
-    """Write dataclasses as JSON, so that an interruption leaves the earlier file whole."""
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(json.dumps(value, default=asdict, indent=1) + "\n", encoding="utf-8")
-    partial.replace(path)
+def load(path: Path, row_type: Any) -> list[Run]:
+    """Oldest first."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=list[Run[row_type]]) if path.exists() else []
+    except msgspec.DecodeError as error:
+        raise CodecError(f"{path} does not hold results ({error}); choose another --output") from error
 
 
-def load_runs(paths: Sequence[Path]) -> list[Run]:
-    """The runs of several files together, each once."""
-    runs: list[Run] = []
-    for path in paths:
+def newest(
+    runs: Sequence[Run[Row]], wanted: Callable[[Run[Row], Row], object] = lambda *_: True
+) -> list[tuple[Run[Row], Row]]:
+    """For each label, the last wanted row that no failure followed."""
+    found: dict[str, tuple[Run[Row], Row]] = {}
+    for run in runs:
+        found |= {label: (run, row) for label, row in run.rows.items() if wanted(run, row)}
+        found = {label: pair for label, pair in found.items() if label not in run.failures}
+    return list(found.values())
+
+
+def open_failures(runs: Sequence[Run]) -> dict[str, str]:
+    """The failures that no success followed."""
+    found: dict[str, str] = {}
+    for run in runs:
+        found = {label: cause for label, cause in (found | run.failures).items() if label not in run.rows}
+    return found
+
+
+class Journal:
+    """One run, saved after each measurement so that an interruption loses only the one under way."""
+
+    def __init__(self, path: Path, row_type: Any, busy: bool, note: Callable[[str], None]):
+        load(path, row_type)  # A file of another kind is refused before any work.
+        self.path, self.row_type, self.note = path, row_type, note
+        self.run: Run = Run(datetime.now(UTC).isoformat(), hardware(), busy)
+
+    def measure(self, label: str, function: Callable[..., object], *arguments: object) -> None:
+        """Keep what the function returns, unless that is None. If it fails, keep the cause and go on."""
+        self.note(label)
         try:
-            runs += [run for run in map(_run, json.loads(path.read_bytes())) if run not in runs]
-        except (KeyError, TypeError, ValueError) as error:
-            raise CodecError(f"{path} does not hold benchmark results; name another file") from error
-    return sorted(runs, key=lambda run: run.started)
+            if (row := function(*arguments)) is not None:
+                self.run.rows[label] = row
+        except CodecError as error:
+            self.run.failures[label] = str(error)
+            self.note(f"{label} failed: {error}")
+        self._save()
 
-
-def _run(saved: dict[str, Any]) -> Run:
-    measurements = [
-        Measurement(**m | {step: m[step] and Cost(**m[step]) for step in ("encode", "decode")})
-        for m in saved["measurements"]
-    ]
-    return Run(saved["started"], Hardware(**saved["hardware"]), measurements, saved["failures"])
+    def _save(self) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        folder = os.open(self.path.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)  # Other runs may be adding to the file.
+            others = [run for run in load(self.path, self.row_type) if run.started != self.run.started]
+            runs = sorted([*others, self.run], key=lambda run: run.started)
+            draft = self.path.with_name(f".{self.path.name}.partial")
+            draft.write_bytes(msgspec.json.format(msgspec.json.encode(runs), indent=1) + b"\n")
+            draft.replace(self.path)
+        finally:
+            os.close(folder)

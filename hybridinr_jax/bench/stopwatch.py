@@ -1,4 +1,4 @@
-"""Run a command on some cores and print its seconds, peak memory and exit code.
+"""Run a command on some cores, and print its wall seconds, CPU seconds, peak memory and exit code.
 
 This is a program of its own because Linux starts a child's peak memory at its parent's.
 """
@@ -16,5 +16,6 @@ if __name__ == "__main__":
     start = time.perf_counter()
     code = subprocess.call(command, stdout=sys.stderr)
     seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(seconds, peak, code)
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(seconds, usage.ru_utime + usage.ru_stime, peak, code)

@@ -1,4 +1,4 @@
-"""The project's goals, as ratios to G-PCC by preset. They label the tables and steer nothing."""
+"""The project's goals. They label the tables and steer nothing."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,8 @@ PRESETS = ("fast", "default", "max")
 
 @dataclass(frozen=True)
 class Target:
+    """Ratios to G-PCC."""
+
     size: float | None = None
     encode: float | None = None
     decode: float | None = None
@@ -31,17 +33,32 @@ SPARSE_SIZES = {
 SIZES = DENSE_SIZES | SPARSE_SIZES
 DENSE_DECODE, SPARSE_DECODE = (0.25, 0.5, 4), (0.5, 1.0, 4)
 SEQUENCE, SEQUENCE_ENCODE = "loot", (0.25, 1.0, 12)  # the one set long enough to time as a whole command
-ENCODE_PEAK_BYTES, DECODE_PEAK_BYTES = 2e9, 1e9
+PAPER_SEQUENCE, PAPER_SIZE = "loot[:32]", 0.80
+OTHER_SIZE, OTHER_MEAN_SIZE = 1.0, 0.90  # of `default`, on clouds that are not in the benchmark
+
+ENCODE_PEAK_BYTES, DECODE_PEAK_BYTES, LARGE_CLOUD_PEAK_BYTES = 2e9, 1e9, 4e9
+HELP_SECONDS, FIRST_COMMAND_SECONDS = 0.3, 60
+TENFOLD_TIME = 11
+INTEGER_OVER_FLOAT, SORTED_OVER_GEOMETRY = 1.015, 1.01
+FILE_OVER_XZ, FILE_OVER_LAZ, ANY_ORDER_OVER_LAZ = 0.85, 1.0, 0.90
+FILE_POINTS = 100_000  # Smaller files have no target.
 
 
 def target(set_name: str, preset: str) -> Target:
+    if (set_name, preset) == (PAPER_SEQUENCE, "paper"):
+        return Target(PAPER_SIZE)
     if preset not in PRESETS or set_name not in SIZES:
-        return Target()
+        return Target(OTHER_SIZE if preset == "default" else None)
     column = PRESETS.index(preset)
-    size, decode = SIZES[set_name][column], (DENSE_DECODE if set_name in DENSE_SIZES else SPARSE_DECODE)[column]
+    decode = (DENSE_DECODE if set_name in DENSE_SIZES else SPARSE_DECODE)[column]
     if set_name == SEQUENCE:
-        return Target(size, SEQUENCE_ENCODE[column], decode, decode)
-    return Target(size, further_frame=decode)
+        return Target(SIZES[set_name][column], SEQUENCE_ENCODE[column], decode, decode)
+    return Target(SIZES[set_name][column], further_frame=decode)
+
+
+def is_benchmark(set_name: str) -> bool:
+    """Whether it is a benchmark set, or the start of one."""
+    return set_name.partition("[")[0] in SIZES
 
 
 def one_cloud_seconds(points: int, frame_seconds: float) -> tuple[float, float]:

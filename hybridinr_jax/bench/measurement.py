@@ -1,0 +1,44 @@
+"""What the benchmarks record of one codec on one set."""
+
+from dataclasses import dataclass
+
+from hybridinr_jax.bench.machine import Cost, Cpu
+from hybridinr_jax.bench.sets import FrameSet
+
+GPCC, DRACO, XZ, LAZ = "G-PCC", "Draco", "xz -9", "LAZ"
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """It exists only if every decoded frame held the input's points."""
+
+    set: str
+    grid: str
+    frames: int
+    points: int
+    format: str
+    input_bytes: int
+    codec: str  # one of the names above, or how this codec was run
+    cpu: Cpu
+    bytes: int
+    encode: Cost | None  # None if the stream came from another run
+    decode: Cost
+    further_frame_seconds: float | None  # to decode a frame of mean size once the process has started
+
+    @property
+    def bpp(self) -> float:
+        return 8 * self.bytes / self.points
+
+
+def measured(
+    frames: FrameSet,
+    codec: str,
+    cpu: Cpu,
+    size: int,
+    encode: Cost | None,
+    decode: Cost,
+    further_frame_seconds: float | None = None,
+) -> Measurement:
+    source = frames.name, frames.grid, len(frames.frames), frames.points, frames.frames[0].suffix.lower()
+    input_bytes = sum(frame.stat().st_size for frame in frames.frames)
+    return Measurement(*source, input_bytes, codec, cpu, size, encode, decode, further_frame_seconds)

@@ -1,0 +1,122 @@
+"""Where the bits and the time go, by scale and by part (section 5.4 of the paper)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import zip_longest
+from pathlib import Path
+
+import numpy as np
+
+from hybridinr_jax import api
+from hybridinr_jax.bench import plots, profiler
+from hybridinr_jax.bench.machine import time_call
+from hybridinr_jax.bench.markdown import figure, table
+from hybridinr_jax.bench.results import Run, newest
+from hybridinr_jax.bench.sets import FrameSet, scratch
+from hybridinr_jax.bench.steps import profile_both
+from hybridinr_jax.bench.variants import Variant, coded_octrees
+from hybridinr_jax.geometry.octree import Octree
+from hybridinr_jax.geometry.walk import TileCodec
+from hybridinr_jax.kernels.program import Conv, Program
+
+SCALES = "scale 0", "scale 1", "scales 2 and up"  # The paper counts from the finest.
+PRIOR, ENHANCEMENT, REST = "prior", "enhancement", "files and container"
+PARTS = *SCALES, PRIOR, ENHANCEMENT, REST
+
+
+@dataclass(frozen=True)
+class Composition:
+    """Bits and CPU seconds by part. The enhancement's time is that of overfitting it."""
+
+    set: str
+    variant: str
+    points: int
+    model_bytes: int  # of an embedded model, which no part counts
+    bits_by_scale: list[float]
+    bits: dict[str, float]
+    encode: dict[str, float]
+    decode: dict[str, float]
+
+    @property
+    def columns(self) -> dict[str, dict[str, float]]:
+        """Percentages."""
+        named = {"bits": self.bits, "encode": self.encode, "decode": self.decode}
+        return {name: {part: 100 * n / sum(c.values()) for part, n in c.items()} for name, c in named.items()}
+
+
+def measure(frames: FrameSet, variant: Variant) -> Composition:
+    by_scale: list[float] = []
+    with scratch() as folder:
+        stream = folder / "stream.hpc"
+        profiles, info = profile_both(frames, variant, stream), api.info(stream)
+        for codec, octree in coded_octrees(stream):
+            sums = [float(bits.sum()) for bits in reversed(codec.bits(octree))]
+            by_scale = [a + b for a, b in zip_longest(by_scale, sums, fillvalue=0.0)]
+    bits = dict(zip(SCALES, (sum(by_scale[:1]), sum(by_scale[1:2]), sum(by_scale[2:])), strict=True))
+    bits[ENHANCEMENT] = 8 * info.parts.enhancement
+    bits[REST] = 8 * (info.bytes - info.parts.model) - sum(bits.values())
+    times = [_by_part(steps, _scale_shares(codec, octree), _prior_share(codec.program)) for steps in profiles]
+    return Composition(frames.name, variant.name, frames.points, info.parts.model, by_scale, bits, *times)
+
+
+def _scale_shares(codec: TileCodec, octree: Octree) -> np.ndarray:
+    """Each of SCALES' share of the walk, from coding the tile whole and without its finest scales."""
+    seconds = np.zeros(len(SCALES) + 1)
+    for cut in range(min(len(SCALES), len(octree.levels))):
+        coarser = Octree(octree.levels[:-cut], len(octree.levels[-cut])) if cut else octree
+        seconds[cut] = min(time_call(partial(codec.encode, coarser)).cpu_seconds for _ in range(2))
+    shares = np.maximum(-np.diff(seconds), 0)
+    return shares / shares.sum()
+
+
+def _prior_share(program: Program) -> float:
+    """The PPN's share of the multiply-adds. Both networks run in one loop, so no clock can part them."""
+    prior = (op for op in program.ops if isinstance(op, Conv) and op.weight.startswith("ppn/"))
+    return sum(program.fan_in(op) * op.width for op in prior) / program.multiply_adds
+
+
+def _by_part(steps: dict[str, float], scale_shares: np.ndarray, prior_share: float) -> dict[str, float]:
+    prior = steps[profiler.NETWORK] * prior_share
+    walk = steps[profiler.NEIGHBOURS] + steps[profiler.CONTEXT] + steps[profiler.NETWORK] - prior
+    parts = dict(zip(SCALES, (walk * scale_shares).tolist(), strict=True)) | {PRIOR: prior}
+    parts |= {ENHANCEMENT: steps[profiler.OVERFITTING]} if profiler.OVERFITTING in steps else {}
+    return parts | {REST: sum(steps.values()) - sum(parts.values())}
+
+
+def tables(runs: Sequence[Run[Composition]]) -> dict[str, str]:
+    rows = [
+        [result.set, result.variant, name, *(figure(column.get(part), 1) for part in PARTS)]
+        for _, result in newest(runs)
+        for name, column in result.columns.items()
+    ]
+    return {"parts": table(["set", "variant", "% of", *PARTS], rows)}
+
+
+def draw(runs: Sequence[Run[Composition]], path: Path) -> None:
+    results = [result for _, result in newest(runs)]
+    with plots.drawing(path, 10, 0.6 + 2.3 * len(results)) as drawn:
+        grid = drawn.subplots(len(results), 2, squeeze=False, width_ratios=(2, 3))
+        for (scales, shares), result in zip(grid, results, strict=True):
+            scales.bar(
+                range(len(result.bits_by_scale)),
+                np.divide(result.bits_by_scale, result.points),
+                color=plots.GREY,
+            )
+            scales.set(
+                title=f"{result.set}, {result.variant}",
+                xlabel="scale, from the finest",
+                ylabel="bits a point",
+            )
+            scales.locator_params(axis="x", integer=True)
+            left = np.zeros(len(result.columns))
+            for part in PARTS:
+                widths = [column.get(part, 0) for column in result.columns.values()]
+                bars = shares.barh(list(result.columns), widths, 0.7, left, label=part)
+                shares.bar_label(
+                    bars, [f"{w:.0f}" * (w > 4) for w in widths], label_type="center", color="white"
+                )
+                left += widths
+            shares.set(xlim=(0, 100), xlabel="%")
+            shares.invert_yaxis()
+        drawn.legend(*shares.get_legend_handles_labels(), loc="outside lower center", ncols=len(PARTS))

@@ -1,0 +1,158 @@
+"""The picture of a stream: one frame coloured by what each point cost, and bits by scale, part and frame."""
+
+from dataclasses import asdict, dataclass
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+
+from hybridinr_jax import api, files
+from hybridinr_jax.bench import plots, render
+from hybridinr_jax.errors import CodecError
+from hybridinr_jax.geometry import octree
+from hybridinr_jax.packing.frame import unpack_box
+from hybridinr_jax.packing.types import Parts
+from hybridinr_jax.stream import records
+from hybridinr_jax.stream.decoder import Decoder
+from hybridinr_jax.stream.names import printable
+from hybridinr_jax.stream.summary import Info
+
+MAX_POINTS = 4_000_000  # drawn; a larger frame is thinned
+EVERYWHERE = (-np.inf, -np.inf, -np.inf), (np.inf, np.inf, np.inf)
+COLOUR_MAP = "turbo"
+
+
+@dataclass(frozen=True)
+class FrameCosts:
+    positions: np.ndarray  # [points, 3]
+    bits: np.ndarray  # [points]
+    bits_by_scale: list[float]  # from the finest
+
+
+def point_bits(tree: octree.Octree, node_bits: list[np.ndarray]) -> np.ndarray:
+    """Share each node's bits equally among the points below it. Points are in Morton order."""
+    below, bits = np.ones(tree.points, np.int64), np.zeros(tree.points)
+    for codes, costs in zip(tree.levels[::-1], node_bits[::-1], strict=True):
+        children = octree.CHILD_COUNT[codes].astype(np.int64)
+        below = np.add.reduceat(below, np.cumsum(children) - children)
+        bits += np.repeat(costs / below, below)
+    return bits
+
+
+def frame_costs(decoder: Decoder, frame: records.Frame) -> FrameCosts:
+    """A tile that is coded in the file's order has no octree, so its points share its bits evenly."""
+    positions, bits, by_scale = [np.empty((0, 3))], [np.empty(0)], []  # type: ignore[var-annotated]
+    rng, share = np.random.default_rng(0), MAX_POINTS / max(frame.points, 1)
+    for tile, (cells, parts) in zip(frame.tiles, decoder.tiles(frame), strict=True):
+        points = files.plain(unpack_box(Parts(*frame.head), [(cells, parts)], EVERYWHERE)).positions
+        if not len(points):
+            continue
+        costs = np.zeros(len(points))
+        if cells is not None:
+            tree = octree.build(cells)
+            node_bits = decoder.codec(frame, tile).bits(tree)
+            points, costs = _in_order_of(cells, points), point_bits(tree, node_bits)
+            sums = (float(level.sum()) for level in reversed(node_bits))
+            by_scale = [a + b for a, b in zip_longest(by_scale, sums, fillvalue=0.0)]
+        drawn = rng.random(len(points)) < share
+        positions.append(points[drawn])
+        bits.append(costs[drawn] + 8 * len(parts.positions) / len(points))
+    return FrameCosts(np.concatenate(positions), np.concatenate(bits), by_scale)
+
+
+def _in_order_of(cells: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The coordinates of each cell. Cells rise with coordinates on each axis, so their ranks agree."""
+    distinct = points if len(points) == len(cells) else np.unique(points, axis=0)
+    ranks, result = np.linspace(0, len(distinct) - 1, len(cells)).round().astype(int), np.empty(cells.shape)
+    for axis in range(3):
+        result[np.argsort(cells[:, axis]), axis] = np.sort(distinct[:, axis])[ranks]
+    return result
+
+
+def report(stream: Path, output: Path, frame: int = 0) -> None:
+    """The suffix of `output` gives the picture's format."""
+    formats = Figure().canvas.get_supported_filetypes()
+    if output.suffix[1:].lower() not in formats:
+        raise CodecError(f"{output.suffix} is not a picture format; use .png, .pdf or .svg")
+    info = api.info(stream)
+    if not -info.frames <= frame < info.frames:
+        raise CodecError(f"{stream} has no frame {frame}; choose --frame from 0 to {info.frames - 1}")
+    with api.open(stream) as frames:
+        reader, name = frames.decoder.reader, printable(frames.names[frame])
+        with reader.blame(slot := reader.frames[frame]):
+            if not isinstance(record := reader.record(slot.number, records.Entry), records.Frame):
+                raise CodecError("it is stored as bytes, so its points have no cost; choose another --frame")
+            costs = frame_costs(frames.decoder, record)
+            if not len(costs.bits):
+                raise CodecError("it has no finite point to draw; choose another --frame")
+    with plots.drawing(output, 13, 7.6) as figure:
+        count = f"{info.frames:,} frames, " * (info.frames > 1) + f"{info.points:,} points"
+        size = f"{info.bytes:,} bytes, {info.bits_per_point:.3f} bits a point"
+        figure.suptitle(
+            f"{printable(stream.name)}: {count} in {size}", x=0.01, ha="left", size=14, weight="bold"
+        )
+        halves = figure.add_gridspec(1, 2, width_ratios=(2.15, 1))
+        left, right = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
+        _draw_cloud(left.add_subplot(), costs, name)
+        charts = right.subplots(1 + bool(costs.bits_by_scale) + (info.frames > 1), squeeze=False)[:, 0]
+        if costs.bits_by_scale:
+            _draw_scales(charts[0], np.divide(costs.bits_by_scale, record.points))
+        _draw_parts(charts[int(bool(costs.bits_by_scale))], info)
+        if info.frames > 1:
+            _draw_frames(charts[-1], info, frame)
+
+
+def _draw_cloud(axes: Any, costs: FrameCosts, name: str) -> None:
+    bits, light = render.picture(costs.positions, costs.bits)
+    low, high = np.nanpercentile(bits, (1, 98))
+    scale = Normalize(low, high) if high > 1.01 * low else Normalize(0, 2 * high or 1)
+    colours = matplotlib.colors.ListedColormap(matplotlib.colormaps[COLOUR_MAP](np.linspace(0.08, 0.95, 256)))
+    image = np.where(
+        np.isnan(bits)[..., None], 1, colours(scale(np.nan_to_num(bits)))[..., :3] * light[..., None]
+    )
+    axes.imshow(image)
+    axes.set_axis_off()
+    axes.set_title(f"What each position cost in {name}")
+    bar = axes.figure.colorbar(
+        ScalarMappable(scale, colours), ax=axes, location="bottom", shrink=0.5, aspect=35, pad=0.01
+    )
+    bar.set_label("bits a point")
+    bar.outline.set_visible(False)
+
+
+def _draw_scales(axes: Any, bpp: np.ndarray) -> None:
+    shares = bpp / max(bpp.sum(), 1e-9)
+    labelled = [f"{share:.0%}" * int(share >= 0.01 and len(bpp) <= 13) for share in shares]
+    axes.bar_label(axes.bar(range(len(bpp)), bpp), labelled, size=8, padding=1)
+    axes.set(title="This frame's octree, by scale", xlabel="scale, from the finest", ylabel="bits a point")
+    axes.locator_params(axis="x", integer=True)
+    axes.margins(x=0.01, y=0.12)
+
+
+def _draw_parts(axes: Any, info: Info) -> None:
+    parts = {
+        part: size for part, size in sorted(asdict(info.parts).items(), key=lambda item: item[1]) if size
+    }
+    bars = axes.barh(list(parts), list(parts.values()), 0.7)
+    axes.bar_label(
+        bars, [f"{size:,}  ({size / info.bytes:.1%})" for size in parts.values()], padding=4, size=8.5
+    )
+    axes.set(title="The stream's bytes, by part", xticks=[], xlim=(0, 1.7 * max(parts.values())))
+    axes.set_ylim(min(len(parts) - 5, 0) - 0.6, len(parts) - 0.4)  # A few bars stay thin.
+    axes.spines[:].set_visible(False)
+    axes.tick_params(left=False)
+
+
+def _draw_frames(axes: Any, info: Info, chosen: int) -> None:
+    bpp = [8 * e.bytes / e.points if e.points else np.nan for e in info.entries if e.kind == "frame"]
+    axes.plot(bpp, ".-" if len(bpp) < 100 else "-", lw=1)
+    axes.plot(chosen % len(bpp), bpp[chosen], "o", label="drawn")
+    axes.set(title="By frame", xlabel="frame", ylabel="bits a point")
+    axes.locator_params(axis="x", integer=True)
+    axes.grid(axis="y")
+    axes.legend()
