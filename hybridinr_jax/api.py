@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 
     from hybridinr_jax.files.cloud import Cloud
     from hybridinr_jax.geometry.model import Model
+    from hybridinr_jax.stream.arrays import Clouds
     from hybridinr_jax.stream.encoder import Job
-    from hybridinr_jax.stream.frames import Frames, Points
+    from hybridinr_jax.stream.frames import Frames
 
 PathLike = str | os.PathLike[str]
 
@@ -70,27 +71,27 @@ def encode(
 
 
 def save(
-    clouds: Points | Sequence[Points],
+    clouds: Clouds,
     output: PathLike,
     *,
     force: bool = False,
     **options: Unpack[EncodeOptions],
 ) -> Info:
     """Encode an [N, 3] array, a Cloud, or a sequence of them into a file."""
+    from hybridinr_jax.stream.arrays import as_inputs
     from hybridinr_jax.stream.encoder import encode_clouds
-    from hybridinr_jax.stream.frames import cloud_sources
 
     with _clear_errors(), _job(**options) as job:
-        return encode_clouds(*cloud_sources(clouds), _output(output, ""), force, job)
+        return encode_clouds(as_inputs(clouds), _output(output, ""), force, job)
 
 
-def compress(clouds: Points | Sequence[Points], **options: Unpack[EncodeOptions]) -> bytes:
+def compress(clouds: Clouds, **options: Unpack[EncodeOptions]) -> bytes:
     """As `save`, in memory."""
+    from hybridinr_jax.stream.arrays import as_inputs
     from hybridinr_jax.stream.encoder import encode_in_memory
-    from hybridinr_jax.stream.frames import cloud_sources
 
     with _clear_errors(), _job(**options) as job:
-        return encode_in_memory(*cloud_sources(clouds), job)
+        return encode_in_memory(as_inputs(clouds), job)
 
 
 def open(stream: Stream, *, box: Box | None = None, **options: Unpack[RunOptions]) -> Frames:
@@ -194,6 +195,8 @@ def _clear_errors() -> Iterator[None]:
 
 def _paths(inputs: PathLike | Sequence[PathLike]) -> list[Path]:
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise CodecError("the inputs are not paths; `save` and `compress` take arrays")
     if "" in paths:
         raise CodecError("an input's name is empty; name a file or a folder")
     return [Path(path) for path in paths]
@@ -206,11 +209,13 @@ def _strings(value: str | Sequence[str]) -> Sequence[str]:
 def _output(given: PathLike | None, default: str) -> Path:
     if not (name := default if given is None else os.fspath(given)):
         raise CodecError("the output has no name; give one with --output")
+    if name == "-":
+        raise CodecError("--output cannot be the standard output; give a path")
     return Path(name)
 
 
 def _decoded_name(stream: Stream, reader: Reader, suffix: str | None) -> str:
-    if isinstance(stream, bytes) or Path(stream).suffix.lower() != ".hpc":
+    if not isinstance(stream, str | os.PathLike) or Path(stream).suffix.lower() != ".hpc":
         return ""
     path = Path(stream).with_suffix("")
     own = suffix_of(reader.frames[0].name) if reader.single and reader.frames else ""
@@ -222,7 +227,10 @@ def _decoded_name(stream: Stream, reader: Reader, suffix: str | None) -> str:
 def _checked(box: Box | None) -> Box | None:
     if box is None:
         return None
-    (x0, y0, z0), (x1, y1, z1) = (map(float, corner) for corner in box)
+    try:
+        (x0, y0, z0), (x1, y1, z1) = (map(float, corner) for corner in box)
+    except (TypeError, ValueError):
+        raise CodecError("the box is not two corners; give ((x, y, z), (x, y, z))") from None
     if not (x0 <= x1 and y0 <= y1 and z0 <= z1):
         raise CodecError("--box is empty; give its lowest corner and then its highest")
     return (x0, y0, z0), (x1, y1, z1)

@@ -1,6 +1,7 @@
 """The `hybridinr` command."""
 
 import json
+import os
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -166,6 +167,10 @@ def main(arguments: list[str]) -> None:
         if flag.present and flag.name not in command.flags.split():
             raise flags.Error(f"--{flag.name.replace('_', '-')} is not an option of {name}")
     start = time.perf_counter()
+    if FLAGS.threads:
+        os.environ["PJRT_NPROC"] = str(FLAGS.threads)  # XLA has a thread pool of its own
+    if name != "info" and not FLAGS.quiet:
+        terminal.explain_compilation()
     with terminal.progress_bar(name, FLAGS.quiet or name == "info") as progress:
         outcome = command.run(
             paths,
@@ -214,6 +219,8 @@ def usage(arguments: list[str]) -> str:
 
 
 def run() -> None:
+    # The codec has threads of its own. OpenBLAS would start one a core, and spin on them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     terminal.launch(main, usage, FLAGS)
 
 

@@ -1,5 +1,7 @@
 """What all the commands share: flags, short help, one line for an error, and a progress bar."""
 
+import atexit
+import gc
 import os
 import re
 import signal
@@ -25,9 +27,13 @@ def launch(
     program, *arguments = sys.argv
     end = arguments.index("--") if "--" in arguments else len(arguments)
     options = [re.sub(r"^--[\w-]+", lambda m: "--" + m[0][2:].replace("-", "_"), a) for a in arguments[:end]]
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are cleared away
+    _set_up_process()
     try:
-        if {"-h", "--help"} & set(options):
+        if "--version" in options:
+            from importlib.metadata import version
+
+            print(f"HybridINR {version('hybridinr-jax')}")
+        elif {"-h", "--help"} & set(options):
             print((usage if isinstance(usage, str) else usage(options)).strip())
         else:
             main(flag_values([program, *options, *arguments[end:]])[1:])
@@ -35,12 +41,19 @@ def launch(
     except BrokenPipeError:
         os._exit(128 + signal.SIGPIPE)
     except KeyboardInterrupt:
-        _fail("interrupted; no output was written", 128 + signal.SIGINT)
+        _fail("interrupted; earlier outputs are untouched", 128 + signal.SIGINT)
     except Exception as error:
         if os.environ.get("HYBRIDINR_DEBUG"):
             raise
         _fail(_explain(error), 2 if isinstance(error, flags.Error) else 1)
     sys.exit(0)
+
+
+def _set_up_process() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are cleared away
+    # Imports make many objects and no garbage, so searching them, then and at exit, is wasted time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 def _explain(error: Exception) -> str:
@@ -66,6 +79,13 @@ def _fail(message: str, status: int) -> NoReturn:
 def note(message: str) -> None:
     """One line on the standard error, in place of any progress bar."""
     print("\r\033[K" * sys.stderr.isatty() + printable(message), file=sys.stderr)
+
+
+def explain_compilation() -> None:
+    """Say why the first run is slow, if this one turns out to be it."""
+    from hybridinr_jax.kernels.jit import announce_compilation
+
+    announce_compilation(lambda: note("compiling for this processor; later runs reuse the result"))
 
 
 def describe_flags(shown: Iterable[flags.Flag]) -> str:

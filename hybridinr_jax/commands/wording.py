@@ -34,12 +34,15 @@ def losses(info: Info, limit: int) -> str:
 
 def encoded(info: Info, seconds: float) -> str:
     skipped = f"; skipped {some(info.skipped)}" if info.skipped else ""
-    return f"{printable(info.output)}: {contents(info)} in {size(info)}, {seconds:.1f} s; {losses(info, 10)}{skipped}"
+    resumed = f"; resumed {count(info.resumed, 'GoPC')}" if info.resumed else ""
+    written = f"{printable(info.output)}: {contents(info)} in {size(info)}"
+    return f"{written}, {seconds:.1f} s; {losses(info, 10)}{skipped}{resumed}"
 
 
 def decoded(result: Extracted, seconds: float) -> str:
     others = f", {count(result.files - result.frames, 'other file')}" * (result.files > result.frames)
-    return f"{printable(result.output)}: {count(result.frames, 'frame')}{others}, {count(result.points, 'point')}, {seconds:.1f} s"
+    written = f"{count(result.frames, 'frame')}{others}, {count(result.points, 'point')}"
+    return f"{printable(result.output)}: {written}, {seconds:.1f} s"
 
 
 def report(info: Info, name: str, everything: bool) -> str:

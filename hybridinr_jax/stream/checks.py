@@ -13,8 +13,9 @@ def array_check(*arrays: np.ndarray) -> int:
     """Over the little-endian, row-major bytes of each array in turn."""
     digest = xxhash.xxh3_64()
     for array in arrays:
-        for start in range(0, len(array), ROWS):
-            rows = np.ascontiguousarray(array[start : start + ROWS], array.dtype.newbyteorder("<"))
+        step = max(len(array), 1) if array.flags.c_contiguous else ROWS
+        for start in range(0, len(array), step):
+            rows = np.ascontiguousarray(array[start : start + step], array.dtype.newbyteorder("<"))
             digest.update(rows.view(np.uint8).data)
     return finish(digest)
 

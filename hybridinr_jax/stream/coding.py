@@ -8,7 +8,6 @@ from itertools import islice
 from pathlib import Path
 
 import msgspec
-import numpy as np
 import xxhash
 from ml_collections import ConfigDict
 
@@ -19,11 +18,11 @@ from hybridinr_jax.geometry.walk import TileCodec
 from hybridinr_jax.stream.container import VERSION
 from hybridinr_jax.stream.grouping import Gopc
 from hybridinr_jax.stream.records import Row
-from hybridinr_jax.stream.workers import Runtime, Workers, tile_memory
+from hybridinr_jax.stream.workers import MEMORY_BYTES, Runtime, Workers, tile_memory
 
 GOPCS_A_FIT = 4
-# A job of few tiles splits each large one into lanes, so that several cores can share it.
-FEW_TILES, LANE_POINTS, LANES = 8, 50_000, 4
+CORES = 8  # that a GoPC can keep busy, however few its tiles
+LANE_NODES = 20_000  # at least, since a lane costs a few bytes and some Python
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,7 @@ class Coded(Row, frozen=True):
     model: bytes | None  # None if the package ships it
     enhancement: bytes
     payloads: tuple[bytes, ...]
+    resumed: bool = False
 
 
 def code_all(
@@ -58,8 +58,8 @@ def code_all(
         todo = [i for i, gopc in enumerate(batch) if gopc.octrees and not results[i]]
         octrees, share = [batch[i].octrees for i in todo], sum(batch[i].share for i in todo)
         fresh: Iterable[Coded] = ()
-        if todo and workers.remote_threads:
-            fresh = workers.remotely(_code_on_worker, octrees, share, recipe, workers.runtime.backend)
+        if todo and workers.cluster:
+            fresh = workers.cluster.run(_code_on_worker, octrees, share, recipe, workers.runtime.backend)
         elif todo:
             fresh = _code(octrees, share, recipe, workers, lambda part: report(done + part * share))
         for i, coded in zip(todo, fresh, strict=True):
@@ -69,12 +69,13 @@ def code_all(
         return list(zip(batch, results, strict=True))
 
     remaining = iter(gopcs)
-    batches = iter(lambda: list(islice(remaining, 1 if workers.remote_threads else GOPCS_A_FIT)), [])
-    pool = workers.tiles if workers.remote_threads else None
-    for results in workers.map(pool, code_batch, batches, lambda batch: batch[0].held_bytes):
-        for gopc, coded in results:
-            done += gopc.share
-            yield gopc, coded
+    if workers.cluster:
+        batches = workers.ahead(lambda gopc: code_batch([gopc]), remaining, lambda gopc: gopc.held_bytes)
+    else:
+        batches = map(code_batch, iter(lambda: list(islice(remaining, GOPCS_A_FIT)), []))
+    for results in batches:
+        done += sum(gopc.share for gopc, _ in results)
+        yield from results
         report(done)
         results.clear()  # before the next batch is read
 
@@ -82,7 +83,7 @@ def code_all(
 def _code(
     gopcs: list[list[Octree]], share: float, recipe: Recipe, workers: Workers, report: Callable[[float], None]
 ) -> Iterator[Coded]:
-    models = None if recipe.models is None else [load_model(data) for data in recipe.models]
+    models = None if recipe.models is None else [_load_model(data) for data in recipe.models]
     seconds = None if recipe.time_budget is None else recipe.time_budget * share
     reached = 0.0  # Overfitting, if there is any, takes most of the time.
 
@@ -91,12 +92,19 @@ def _code(
         report(reached := 0.7 * part)
 
     refiners = fit(gopcs, recipe.config, models, workers.threads, seconds, fitting)
+    codecs = (TileCodec(refiner.model, refiner.enhancement, workers.runtime.backend) for refiner in refiners)
+    tasks = (
+        (codec, octree, _lanes(octree, len(octrees)))
+        for codec, octrees in zip(codecs, gopcs, strict=True)
+        for octree in octrees
+    )
+    results = workers.ahead(
+        lambda task: task[0].encode(task[1], task[2], workers), tasks, lambda task: _memory(task[1])
+    )
     coded_tiles, tiles = 0, sum(map(len, gopcs))
     for octrees, refiner in zip(gopcs, refiners, strict=True):
         model, payloads = refiner.model, []
-        for payload in _payloads(
-            TileCodec(model, refiner.enhancement, workers.runtime.backend), octrees, workers
-        ):
+        for payload in islice(results, len(octrees)):
             payloads.append(payload)
             coded_tiles += 1
             report(reached + (1 - reached) * coded_tiles / tiles)
@@ -104,25 +112,27 @@ def _code(
         yield Coded(model.hash, embedded, refiner.enhancement, tuple(payloads))
 
 
-def _payloads(codec: TileCodec, octrees: list[Octree], workers: Workers) -> Iterator[bytes]:
-    def encode(octree: Octree) -> bytes:
-        lanes = LANES if len(octrees) < FEW_TILES and octree.points > LANE_POINTS else 1
-        return codec.encode(octree, lanes, workers.lanes)
+def _memory(octree: Octree) -> int:
+    return tile_memory(octree.points, dense=2 * octree.nodes < octree.points)
 
-    return workers.map(
-        workers.tiles, encode, octrees, lambda t: tile_memory(t.points, 2 * t.nodes < t.points)
-    )
+
+def _lanes(octree: Octree, tiles: int) -> int:
+    """A power of two that makes up for tiles too few, or too large, to run side by side on every core."""
+    side_by_side = max(1, min(tiles, MEMORY_BYTES // _memory(octree)))
+    lanes = 1
+    while lanes * side_by_side < CORES and octree.nodes >= 2 * lanes * LANE_NODES:
+        lanes *= 2
+    return lanes
 
 
 def _code_on_worker(gopcs: list[list[Octree]], share: float, recipe: Recipe, backend: str) -> list[Coded]:
-    with Workers(
-        Runtime(backend, threads=1)
-    ) as workers:  # Dask runs one task for each of a worker's threads.
+    # Dask runs one task for each of a worker's threads.
+    with Workers(Runtime(backend, threads=1)) as workers:
         return list(_code(gopcs, share, recipe, workers, workers.report))
 
 
 @lru_cache(maxsize=8)
-def load_model(data: bytes) -> Model:
+def _load_model(data: bytes) -> Model:
     return Model.from_bytes(data)
 
 
@@ -132,7 +142,8 @@ def _key(gopc: Gopc, recipe: Recipe) -> str:
     shapes = [[len(level) for level in octree.levels] for octree in gopc.octrees]
     digest = xxhash.xxh3_128(msgspec.msgpack.encode((settings, shapes)))
     for octree in gopc.octrees:
-        digest.update(np.concatenate(octree.levels).data)
+        for level in octree.levels:
+            digest.update(level.data)
     return digest.hexdigest()
 
 
@@ -147,5 +158,6 @@ def _recall(note: Path) -> Coded | None:
         data = note.read_bytes()
         if data[:16] == xxhash.xxh3_128_digest(note.name.encode() + data[16:]):
             coded = msgspec.msgpack.decode(data[16:], type=Coded)
-            return coded if coded.model or shipped(coded.model_hash) else None
+            if coded.model or shipped(coded.model_hash):
+                return msgspec.structs.replace(coded, resumed=True)
     return None

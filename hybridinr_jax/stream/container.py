@@ -5,10 +5,11 @@ import stat
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from itertools import accumulate
+from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 import msgspec
@@ -18,7 +19,7 @@ from hybridinr_jax.errors import CodecError
 from hybridinr_jax.stream import records
 from hybridinr_jax.stream.names import printable
 from hybridinr_jax.stream.outputs import FileId, file_id
-from hybridinr_jax.stream.records import Damaged, Entry, Notes, Record
+from hybridinr_jax.stream.records import CHECK, Damaged, Entry, Notes, Record
 
 MAGIC = b"\x89HPC"
 VERSION = 1
@@ -27,8 +28,12 @@ TAIL = struct.Struct("<I")  # the size of the index record
 MAX_TABLE_BYTES = 1 << 30
 SALVAGE = "`decode --salvage` recovers what is intact"
 
-Stream = str | os.PathLike[str] | bytes
+Stream = str | os.PathLike[str] | bytes | bytearray | memoryview
 R = TypeVar("R", bound=Record)
+
+
+class TooNew(CodecError):
+    """The stream has a later version of the format."""
 
 
 class Kind(IntEnum):
@@ -49,14 +54,17 @@ class Slot:
     offset: int
     size: int
     blob_bytes: int
+    check: bytes = field(compare=False)
 
     @classmethod
-    def of(cls, record: Record, offset: int, size: int) -> "Slot":
-        if not isinstance(record, Entry):
-            return cls(record.number, Kind.SUPPORT, b"", offset, size, 0)
-        kinds = {records.Folder: Kind.FOLDER, records.Link: Kind.LINK}
-        kind = kinds.get(type(record), Kind.FILE if record.points is None else Kind.FRAME)
-        return cls(record.number, kind, record.name, offset, size, record.blob_bytes)
+    def of(cls, record: Record, offset: int, data: bytes) -> "Slot":
+        """For a record that is stored as `data`."""
+        kind, name = Kind.SUPPORT, b""
+        if isinstance(record, Entry):
+            kinds = {records.Folder: Kind.FOLDER, records.Link: Kind.LINK}
+            kind = kinds.get(type(record), Kind.FILE if record.points is None else Kind.FRAME)
+            name = record.name
+        return cls(record.number, kind, name, offset, len(data), record.blob_bytes, data[-CHECK.size :])
 
 
 def inflate(data: bytes, limit: int) -> bytes:
@@ -76,7 +84,6 @@ class Writer:
         self._file, self._tag = file, tag
         self._header = HEADER.pack(MAGIC, VERSION, single, tag)
         self._slots: list[Slot] = []
-        self._checks = bytearray()
         file.write(self._header)
 
     @property
@@ -91,8 +98,7 @@ class Writer:
         if record.number + 1 >= records.MAX_RECORDS:
             raise CodecError(f"a stream holds at most {records.MAX_RECORDS:,} records; split the input")
         data = records.dump(record, self._tag)
-        self._slots.append(Slot.of(record, self._file.tell(), len(data)))
-        self._checks += data[-records.CHECK.size :]
+        self._slots.append(Slot.of(record, self._file.tell(), data))
         self._file.write(data)
 
     def finish(self, notes: Notes) -> None:
@@ -104,9 +110,10 @@ class Writer:
             [slot.size for slot in slots],
             [slot.blob_bytes for slot in slots],
             [slot.name for slot in slots],
+            b"".join(slot.check for slot in slots),
         )
         packed = zstandard.compress(msgspec.msgpack.encode(table), 9)
-        data = records.dump(records.Index(self.number, records.checksum(self._checks), packed), self._tag)
+        data = records.dump(records.Index(self.number, packed), self._tag)
         self._file.write(data + TAIL.pack(len(data)))
         self._file.flush()
 
@@ -115,32 +122,34 @@ class Reader:
     """Checked, thread-safe access to the records that `slots` lists. `read_index` or a salvage fills it."""
 
     def __init__(self, stream: Stream) -> None:
-        self._data, self._descriptor = b"", -1
+        self._source: bytes | BinaryIO
         self.file_id: FileId | None = None
-        if isinstance(stream, bytes):
-            self.name, self._data, self.size, self.permissions = "the stream", stream, len(stream), 0o666
+        if isinstance(stream, bytes | bytearray | memoryview):
+            self.name, self._source, self.permissions = "the stream", bytes(stream), 0o666
+            self.size = len(self._source)
         else:
-            self.name, status = printable(os.fspath(stream)), os.stat(stream)  # noqa: PTH116
+            self.name, status = printable(os.fspath(stream)), Path(stream).stat()
             if not stat.S_ISREG(status.st_mode):
                 raise CodecError(f"{self.name}: not a regular file; give an .hpc file")
-            self._descriptor = os.open(stream, os.O_RDONLY)
+            self._source = Path(stream).open("rb", buffering=0)  # noqa: SIM115
             self.size, self.permissions, self.file_id = status.st_size, status.st_mode, file_id(status)
         self.slots: dict[int, Slot] = {}
         self.single, self.tag, self.notes = False, 0, Notes()
-        self._check: int | None = None
 
     def close(self) -> None:
-        if self._descriptor >= 0:
-            os.close(self._descriptor)
-            self._descriptor = -1
+        if not isinstance(self._source, bytes):
+            self._source.close()
 
     def read(self, offset: int, size: int) -> bytes:
         if offset < 0 or offset + size > self.size:
             raise Damaged("it lies outside the file")
-        if self._data or not size:
-            return self._data[offset : offset + size]
-        data = os.pread(self._descriptor, size, offset)
-        if not data:
+        if isinstance(self._source, bytes):
+            return self._source[offset : offset + size]
+        try:
+            data = os.pread(self._source.fileno(), size, offset)
+        except OSError as error:  # a bad sector, which a salvage should step over
+            raise Damaged(f"it cannot be read: {error.strerror}") from None
+        if size and not data:
             raise Damaged("the file was cut while it was being read")
         return data if len(data) == size else data + self.read(offset + len(data), size - len(data))
 
@@ -150,14 +159,19 @@ class Reader:
             cause = "not an .hpc stream, or its start is damaged" if header else "the file is empty"
             raise CodecError(f"{self.name}: {cause}; give a file that `encode` wrote")
         _, version, self.single, self.tag = HEADER.unpack(header)
-        if version > VERSION:
-            raise CodecError(f"{self.name}: has format {version}, newer than {VERSION}; upgrade HybridINR")
+        newer = TooNew(f"{self.name}: has format {version}, newer than {VERSION}; upgrade HybridINR")
         try:
-            self._read_table(header)
+            original = self._read_table()
         except Damaged as error:
-            raise Damaged(f"{self.name}: cut short, or its index is damaged ({error}); {SALVAGE}") from None
+            cause = f"cut short, or its header or index is damaged ({error})"
+            raise (newer if version > VERSION else Damaged(f"{self.name}: {cause}; {SALVAGE}")) from None
+        if original != header or version < VERSION:
+            raise Damaged(f"{self.name}: its header is damaged; {SALVAGE}")
+        if version > VERSION:
+            raise newer
 
-    def _read_table(self, header: bytes) -> None:
+    def _read_table(self) -> bytes:
+        """Fill `slots` and `notes`, and return the index's copy of the header."""
         (size,) = TAIL.unpack(self.read(self.size - TAIL.size, TAIL.size))
         start = self.size - TAIL.size - size
         if self.read(start, len(records.SYNC)) != records.SYNC:
@@ -172,15 +186,17 @@ class Reader:
             rows = zip(table.kinds, table.names, table.record_sizes, table.blob_sizes, strict=True)
             slots, end = {}, HEADER.size
             for number, (kind, name, record_size, blob_size) in enumerate(rows):
-                slots[number] = Slot(number, Kind(kind), name, end + blob_size, record_size, blob_size)
+                check = table.checks[CHECK.size * number : CHECK.size * (number + 1)]
+                slots[number] = Slot(number, Kind(kind), name, end + blob_size, record_size, blob_size, check)
                 end += blob_size + max(record_size, records.PREFIX.size)
                 if end > start:
                     break
         except (msgspec.DecodeError, ValueError) as error:
             raise Damaged(str(error)) from None
-        if (table.header, end, len(slots)) != (header, start, index.number):
-            raise Damaged("the index describes another file")
-        self.slots, self.notes, self._check = slots, table.notes, index.check
+        if (end, len(slots)) != (start, index.number):
+            raise Damaged("the index describes a file of another size")
+        self.slots, self.notes = slots, table.notes
+        return table.header
 
     @cached_property
     def entries(self) -> list[Slot]:
@@ -193,9 +209,11 @@ class Reader:
     def record(self, number: int, expected: type[R]) -> R:
         if (slot := self.slots.get(number)) is None:
             raise Damaged("its record is lost")
-        record = records.load(self.read(slot.offset, slot.size), self.tag)
-        if Slot.of(record, slot.offset, slot.size) != slot or not isinstance(record, expected):
+        record = records.load(data := self.read(slot.offset, slot.size), self.tag)
+        found = Slot.of(record, slot.offset, data)
+        if found != slot or not isinstance(record, expected):
             raise Damaged("another record stands in its place")
+        records.require(found.check, slot.check, "its record, which belongs to another stream")
         return record
 
     def blob_offsets(self, record: Record) -> list[int]:
@@ -208,18 +226,10 @@ class Reader:
         return data
 
     def all_records(self) -> Iterator[tuple[Slot, Record]]:
-        """Every record, and at the end a check that none of them came from another stream."""
-        checks = bytearray()
         for slot in self.slots.values():
             with self.blame(slot):
                 record = self.record(slot.number, Record)
-                checks += self.read(slot.offset + slot.size - records.CHECK.size, records.CHECK.size)
             yield slot, record
-        if self._check is not None:
-            with within(self.name):
-                records.require(
-                    records.checksum(checks), self._check, "its records together: streams are mixed"
-                )
 
     def label(self, slot: Slot) -> str:
         if slot.kind == Kind.SUPPORT:

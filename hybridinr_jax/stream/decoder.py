@@ -33,7 +33,8 @@ class Decoder:
         self, reader: Reader, workers: Workers, report: Callable[[float], None] | None = None
     ) -> None:
         self.reader, self.workers, self._report = reader, workers, report or workers.report
-        self._lock = threading.Lock()
+        self._lock, self._progress_lock = threading.Lock(), threading.Lock()
+        self._bytes_done = self._bytes_asked = 0
         self._refiner = lru_cache(maxsize=8)(self._load_refiner)
 
     def map(self, function: Callable[[Entry], T], slots: Sequence[Slot]) -> Iterator[T]:
@@ -47,12 +48,8 @@ class Decoder:
             with self.reader.blame(self.reader.slots[entry.number]):
                 return function(entry)
 
-        done, total = 0, sum(slot.size + slot.blob_bytes for slot in slots)
-        results = self.workers.map(self.workers.frames, run, map(load, slots), _memory)
-        for result, slot in zip(results, slots, strict=False):
-            done += slot.size + slot.blob_bytes
-            self._report(done / total)
-            yield result
+        self._bytes_done, self._bytes_asked = 0, sum(slot.blob_bytes for slot in slots)
+        return self.workers.ahead(run, map(load, slots), _memory)
 
     def cloud(self, entry: Entry, box: Box | None = None) -> Cloud:
         if isinstance(entry, File):
@@ -90,9 +87,10 @@ class Decoder:
         wanted = [
             i for i, tile in enumerate(frame.tiles) if not (box and tile.box) or _overlap(box, tile.box)
         ]
-        pool = self.workers.tiles if len(wanted) > 1 else None
         decode = partial(self._tile, frame, self.reader.blob_offsets(frame))
-        return self.workers.map(pool, decode, wanted, lambda i: _tile_memory(frame.tiles[i]))
+        if len(wanted) == 1:
+            return map(decode, wanted)
+        return self.workers.ahead(decode, wanted, lambda i: _tile_memory(frame.tiles[i]))
 
     def codec(self, frame: Frame, tile: records.Tile) -> TileCodec:
         """What coded the octree of a tile that has one."""
@@ -101,7 +99,7 @@ class Decoder:
 
     def _unpack(self, frame: Frame, box: Box | None) -> Cloud:
         head, tiles = Parts(*frame.head), self.tiles(frame, box)
-        pool = self.workers.lanes if len(frame.tiles) > 1 else None
+        pool = self.workers if len(frame.tiles) > 1 else None
         if box:
             return unpack_box(head, tiles, box, pool)
         cloud = unpack(head, tiles, pool)
@@ -118,18 +116,25 @@ class Decoder:
             if tile.cells:
                 cells = self._cells(frame, tile, blob[start:])
                 require(array_check(cells), tile.cells_check, "its cells")
+        self._advance(tile.size)
         return cells, Parts(*parts)
 
     def _cells(self, frame: Frame, tile: records.Tile, payload: bytes) -> np.ndarray:
         workers = self.workers
-        if not workers.remote_threads:
-            return self.codec(frame, tile).decode(payload, tile.cells, workers.lanes)
+        if not workers.cluster:
+            return self.codec(frame, tile).decode(payload, tile.cells, workers)
         refiner = self._refiner(frame.number - tile.refiner)
-        return workers.remotely(_decode_on_worker, *refiner, workers.runtime.backend, payload, tile.cells)
+        return workers.cluster.run(_decode_on_worker, *refiner, workers.runtime.backend, payload, tile.cells)
 
     def _chunk(self, offset: int, chunk: records.Chunk) -> bytes:
         blob = self.reader.blob(offset, chunk)
+        self._advance(chunk.size)
         return blob if chunk.size == chunk.original_size else inflate(blob, chunk.original_size)
+
+    def _advance(self, size: int) -> None:
+        with self._progress_lock:
+            self._bytes_done += size
+            self._report(self._bytes_done / max(self._bytes_asked, self._bytes_done, 1))
 
     def _load_refiner(self, number: int) -> tuple[bytes, bytes | None, bytes]:
         with within("the model data of its GoPC"):
@@ -145,7 +150,7 @@ def _codec(model_hash: bytes, weights: bytes | None, enhancement: bytes, backend
     model = shipped(model_hash) if weights is None else Model.from_bytes(weights)
     if model is None:
         raise CodecError(f"it needs model {model_hash.hex()}, which this version lacks; upgrade HybridINR")
-    require(int.from_bytes(model.hash), int.from_bytes(model_hash), "its model")
+    require(model.hash, model_hash, "its model")
     return TileCodec(model, enhancement, backend)
 
 
@@ -171,7 +176,8 @@ def _tile_memory(tile: records.Tile) -> int:
 
 
 def _memory(entry: Entry) -> int:
-    tiles = entry.tiles if isinstance(entry, Frame) else ()
+    cloud = FRAME_BYTES_A_POINT * (entry.points or 0)
+    if not isinstance(entry, Frame):
+        return cloud + min(8 * entry.blob_bytes, 2 * records.CHUNK_BYTES)
     # Attributes are seldom compressed more than eight times.
-    unpacked = FRAME_BYTES_A_POINT * (entry.points or 0) + sum(8 * sum(tile.part_sizes) for tile in tiles)
-    return 2 * records.CHUNK_BYTES + unpacked + sum(map(_tile_memory, tiles))
+    return cloud + sum(8 * sum(tile.part_sizes) + _tile_memory(tile) for tile in entry.tiles)

@@ -1,7 +1,7 @@
 """The encode job. Inputs stream through it: prepare, gather into GoPCs, code, write, and then verify."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
@@ -33,74 +33,85 @@ class Job:
     workers: Workers
 
 
-def encode_files(inputs: Sequence[Path], output: Path, force: bool, job: Job) -> Info:
-    def listing() -> list[FileSource]:
-        return list_sources(inputs, followed_links(job.mode), ignore=outputs.workspace_path(output))
+@dataclass(frozen=True)
+class Inputs:
+    sources: Sequence[Source]
+    single: bool  # one cloud, which decodes to a file and not to a folder
+    label: str = "the input"
+    root: records.Stat | None = None
 
-    sources = listing()
+
+def encode_files(paths: Sequence[Path], output: Path, force: bool, job: Job) -> Info:
+    def listing() -> list[FileSource]:
+        return list_sources(paths, followed_links(job.mode), ignore=outputs.workspace_path(output))
+
+    outputs.check_target(output, force=True)
+    sources, named = listing(), [path.stat() for path in paths]
     outputs.check_target(output, force, {outputs.file_id(source.status) for source in sources})
-    # The stream is no more public than the most private of its inputs.
-    permissions = 0o666
-    for status in (*(source.status for source in sources), *(path.stat() for path in inputs)):
-        permissions &= 0o600 | (0o066 if status.st_mode & 0o004 else 0o060 if status.st_mode & 0o040 else 0)
     single = len(sources) == 1 and sources[0].named and not sources[0].is_folder
+    whole_folder = len(paths) == 1 and not single and not job.mode.geometry_only
+    inputs = Inputs(sources, single, some(paths), records.Stat.of(named[0]) if whole_folder else None)
     with outputs.workspace(output) as space:
-        with os.fdopen(os.open(space.draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, permissions), "wb") as file:
-            skipped = _write(sources, single, file, space.journal, job, some(inputs))
+        with outputs.create(space.draft, _permissions([*named, *(s.status for s in sources)])) as file:
+            entries = _write(inputs, file, space.journal, job)
         info = _check(space.draft, sources, job)
         check_unchanged(sources, listing())
         outputs.publish(space.draft, output, force, durable=True)
-    return replace(info, output=str(output), input_bytes=sum(s.size for s in sources), skipped=skipped)
+    size, skipped = sum(source.size for source in sources), tuple(entries.skipped)
+    return replace(info, output=str(output), input_bytes=size, skipped=skipped, resumed=entries.resumed)
 
 
-def encode_clouds(sources: Sequence[Source], single: bool, output: Path, force: bool, job: Job) -> Info:
+def encode_clouds(inputs: Inputs, output: Path, force: bool, job: Job) -> Info:
     outputs.check_target(output, force)
     with outputs.workspace(output) as space:
-        with space.draft.open("wb") as file:
-            _write(sources, single, file, space.journal, job, "the input")
-        info = _check(space.draft, sources, job)
+        with outputs.create(space.draft, 0o666) as file:
+            entries = _write(inputs, file, space.journal, job)
+        info = _check(space.draft, inputs.sources, job)
         outputs.publish(space.draft, output, force, durable=True)
-    return replace(info, output=str(output))
+    return replace(info, output=str(output), resumed=entries.resumed)
 
 
-def encode_in_memory(sources: Sequence[Source], single: bool, job: Job) -> bytes:
+def encode_in_memory(inputs: Inputs, job: Job) -> bytes:
     file = BytesIO()
-    _write(sources, single, file, None, job, "the input")
-    _check(file.getvalue(), sources, job)
+    _write(inputs, file, None, job)
+    _check(file.getvalue(), inputs.sources, job)
     return file.getvalue()
 
 
-def _write(
-    sources: Sequence[Source], single: bool, file: BinaryIO, journal: Path | None, job: Job, label: str
-) -> tuple[str, ...]:
-    """Write the whole stream, and name the files that it leaves out."""
-    workers, mode, config = job.workers, job.mode, job.recipe.config
-    writer = Writer(file, single, tag=records.checksum(*(source.name for source in sources)) & 0xFFFF)
+def _permissions(inputs: Iterable[os.stat_result]) -> int:
+    """A stream is no more public than the most private of its inputs."""
+    return min(0o666 if s.st_mode & 0o004 else 0o660 if s.st_mode & 0o040 else 0o600 for s in inputs)
+
+
+def _write(inputs: Inputs, file: BinaryIO, journal: Path | None, job: Job) -> EntryWriter:
+    sources, workers, mode, config = inputs.sources, job.workers, job.mode, job.recipe.config
+    tag = records.checksum(b"".join(source.name for source in sources)) & 0xFFFF
+    writer = Writer(file, inputs.single, tag)
     entries = EntryWriter(writer, mode)
-    inputs = workers.map(
-        workers.frames,
-        lambda source: prepare.prepare(source, mode, job.read_options, single, workers.lanes),
+    prepared = workers.ahead(
+        lambda source: prepare.prepare(source, mode, job.read_options, inputs.single, workers),
         sources,
         prepare.memory,
     )
-    total_size = sum(source.size for source in sources)
-    gopcs = grouping.gather(inputs, total_size, config.gopc, config.get("gopc_points", grouping.MIN_POINTS))
-    scale = 1 - VERIFY_SHARE * job.verify
+    gopcs = grouping.gather(prepared, sum(source.size for source in sources), config.gopc, config.gopc_points)
+    share = 1 - VERIFY_SHARE * job.verify
     for gopc, coded in code_all(
-        gopcs, job.recipe, workers, journal, lambda part: workers.report(scale * part)
+        gopcs, job.recipe, workers, journal, lambda part: workers.report(share * part)
     ):
         entries.add(gopc, coded)
     if not entries.frames:
         links = any(isinstance(source, FileSource) and source.is_link for source in sources)
         remedy = "links in a folder are not followed, so name them directly" if links else "check the path"
-        raise CodecError(f"{label}: holds no point cloud; {remedy}")
-    options = job.read_options.columns, job.read_options.decimal
-    writer.finish(
-        records.Notes(
-            mode.geometry_only, mode.step, mode.any_order, *options, entries.discarded, entries.max_error
-        )
+        raise CodecError(f"{inputs.label}: holds no point cloud; {remedy}")
+    switches = (
+        mode.geometry_only,
+        mode.step,
+        mode.any_order,
+        job.read_options.columns,
+        job.read_options.decimal,
     )
-    return tuple(entries.skipped)
+    writer.finish(records.Notes(*switches, entries.discarded, entries.max_error or None, inputs.root))
+    return entries
 
 
 def _check(stream: Stream, sources: Sequence[Source], job: Job) -> Info:

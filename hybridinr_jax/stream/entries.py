@@ -38,12 +38,13 @@ class EntryWriter:
         self._payloads: deque[tuple[_Shared, bytes]] = deque()
         self._models: dict[bytes, int] = {}
         self._discarded: Counter[tuple[str, bool]] = Counter()
-        self.frames, self.max_error = 0, 0.0
+        self.frames, self.resumed, self.max_error = 0, 0, 0.0
         self.skipped: list[str] = []
 
     def add(self, gopc: Gopc, coded: Coded | None) -> None:
         if coded:
             shared = _Shared(coded)
+            self.resumed += coded.resumed
             self._payloads.extend((shared, payload) for payload in coded.payloads)
         for prepared in gopc.finished:
             source = prepared.source

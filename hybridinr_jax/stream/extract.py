@@ -13,7 +13,7 @@ from hybridinr_jax.stream import outputs
 from hybridinr_jax.stream.container import Kind, Reader, Slot, within
 from hybridinr_jax.stream.decoder import Decoder
 from hybridinr_jax.stream.names import check_names, suffix_of
-from hybridinr_jax.stream.records import Box, Entry, File, Frame, Link
+from hybridinr_jax.stream.records import Box, Entry, File, Frame, Link, Stat
 from hybridinr_jax.stream.summary import Extracted
 
 
@@ -79,7 +79,9 @@ def extract(
             space.draft.rename(output)
     for (entry, _), kind in zip(reversed(done), reversed(kinds), strict=True):
         if kind == Kind.FOLDER:  # last, because filling a folder changes its time
-            _restore_folder(output / names[entry.number], entry)
+            _restore_folder(output / names[entry.number], entry.stat)
+    if not (merging or reader.single):
+        _restore_folder(output, reader.notes.root)
     files_written, points = len(kinds) - kinds.count(Kind.FOLDER), sum(points for _, points in done)
     return Extracted(str(output), files_written, kinds.count(Kind.FRAME), points, tuple(lost or ()))
 
@@ -142,22 +144,22 @@ def _rebuild(decoder: Decoder, entry: Entry, path: Path, suffix: str | None, sel
         else:
             chunks = decoder.file_bytes(entry)
         permissions = entry.stat.permissions if entry.stat else decoder.reader.permissions & 0o666 | 0o600
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, permissions), "wb") as file:
+        with outputs.create(path, permissions) as file:
             file.writelines(chunks)
     else:
         return 0
-    _restore_time(path, entry)
+    _restore_time(path, entry.stat)
     return points
 
 
-def _restore_time(path: Path, entry: Entry) -> None:
-    if entry.stat:
+def _restore_time(path: Path, stat: Stat | None) -> None:
+    if stat:
         with suppress(PermissionError):  # Some file systems keep no times.
-            os.utime(path, ns=(entry.stat.modified,) * 2, follow_symlinks=False)
+            os.utime(path, ns=(stat.modified,) * 2, follow_symlinks=False)
 
 
-def _restore_folder(path: Path, entry: Entry) -> None:
-    _restore_time(path, entry)
-    if entry.stat:
+def _restore_folder(path: Path, stat: Stat | None) -> None:
+    _restore_time(path, stat)
+    if stat:
         with suppress(PermissionError):
-            path.chmod(path.stat().st_mode & (entry.stat.permissions | 0o7700))
+            path.chmod(path.stat().st_mode & (stat.permissions | 0o7700))

@@ -8,7 +8,6 @@ from hybridinr_jax.stream.prepare import Prepared
 
 MAX_BYTES = 96 << 20  # held by one GoPC while it waits to be coded
 MAX_ITEMS = 4096
-MIN_POINTS = 1_000_000  # Unless the config says otherwise: tiny frames share the cost of overfitting.
 
 
 @dataclass

@@ -8,7 +8,9 @@ import stat
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.stream.records import checksum
@@ -37,7 +39,12 @@ def workspace(output: Path) -> Iterator[Workspace]:
     if not output.parent.is_dir():
         raise CodecError(f"{output}: the folder {output.parent} does not exist; create it first")
     folder = workspace_path(output)
-    folder.mkdir(mode=0o700, exist_ok=True)
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+    except FileExistsError:
+        raise CodecError(f"{folder} is in the way; move it, or choose another --output") from None
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(output)) from None
     if folder.is_symlink() or os.geteuid() not in (0, folder.lstat().st_uid):
         raise CodecError(f"{folder} is in the way and is not yours; choose another --output")
     space = Workspace(folder / "drafts" / "draft", folder / "journal")
@@ -54,7 +61,11 @@ def workspace(output: Path) -> Iterator[Workspace]:
             yield space
         except BaseException as error:
             resumable = space.journal.exists() and not isinstance(error, CodecError)
-            if isinstance(error, OSError) and str(error.filename or folder).startswith(str(folder)):
+            if (
+                isinstance(error, OSError)
+                and error.errno
+                and str(error.filename or folder).startswith(str(folder))
+            ):
                 error.filename = str(output)
             raise
         finally:
@@ -79,7 +90,12 @@ def check_target(path: Path, force: bool, inputs: Collection[FileId] = ()) -> bo
     return True
 
 
-def sync(path: Path) -> None:
+def create(path: Path, permissions: int) -> BinaryIO:
+    """A new file, with these permissions less the umask."""
+    return open(path, "xb", opener=partial(os.open, mode=permissions))
+
+
+def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -90,11 +106,11 @@ def sync(path: Path) -> None:
 def publish(draft: Path, path: Path, force: bool, durable: bool = False) -> None:
     """Rename a file into place. It reaches the disk first if it is `durable` or replaces another."""
     if (check_target(path, force) or durable) and not draft.is_symlink():
-        sync(draft)
+        _sync(draft)
     draft.replace(path)
     if durable:
         with suppress(OSError):  # Not every file system can sync a folder.
-            sync(path.parent)
+            _sync(path.parent)
 
 
 def describe(error: OSError) -> str:
@@ -103,6 +119,7 @@ def describe(error: OSError) -> str:
         errno.ENOENT: "check the path",
         errno.EACCES: "check its permissions",
         errno.ENOSPC: "free some space and run again",
+        errno.EROFS: "choose another --output",
         errno.EDQUOT: "free some space and run again",
     }
     place = (

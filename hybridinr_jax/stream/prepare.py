@@ -41,7 +41,7 @@ def memory(source: Source) -> int:
     return 8 * source.size
 
 
-def prepare(source: Source, mode: Mode, options: ReadOptions, alone: bool, pool: Executor | None) -> Prepared:
+def prepare(source: Source, mode: Mode, options: ReadOptions, alone: bool, pool: Executor) -> Prepared:
     """A source that is `alone` in its job is read as a cloud whatever its name."""
     if isinstance(source, CloudSource):
         with within(f"frame {os.fsdecode(source.name)}"):
@@ -61,7 +61,7 @@ def prepare(source: Source, mode: Mode, options: ReadOptions, alone: bool, pool:
             raise CodecError("too large for this machine's memory; split it") from None
 
 
-def _from_file(source: FileSource, mode: Mode, options: ReadOptions, pool: Executor | None) -> Prepared:
+def _from_file(source: FileSource, mode: Mode, options: ReadOptions, pool: Executor) -> Prepared:
     data = source.read()
     cloud = files.read(data, suffix_of(source.name), options)
     if mode.geometry_only or files.matches(cloud, data):
@@ -78,19 +78,23 @@ def _packed(
     source: Source,
     cloud: Cloud,
     mode: Mode,
-    pool: Executor | None,
+    pool: Executor,
     file_check: int | None = None,
     discarded: tuple[str, ...] = (),
 ) -> Prepared:
     if len(cloud) > MAX_FRAME_POINTS:
         raise CodecError(f"has more than {MAX_FRAME_POINTS:,} points; split it")
     packed = pack(cloud, mode, pool)
-    checks = tuple(array_check(tile.octree.cells()) if tile.octree else 0 for tile in packed.tiles)
+    checks = tuple((pool.map if len(packed.tiles) > 1 else map)(_cells_check, packed.tiles))
     if mode == Mode():
         whole = cloud_check(cloud)
     elif any(any(tile.parts) for tile in packed.tiles):
         tiles = ((tile.octree.cells() if tile.octree else None, tile.parts) for tile in packed.tiles)
-        whole = cloud_check(unpack(packed.head, tiles))
+        whole = cloud_check(unpack(packed.head, tiles, pool if len(packed.tiles) > 1 else None))
     else:
         whole = None
     return Prepared(source, len(cloud), packed, checks, whole, file_check, (*packed.discarded, *discarded))
+
+
+def _cells_check(tile: Tile) -> int:
+    return array_check(tile.octree.cells()) if tile.octree else 0

@@ -1,5 +1,6 @@
 """The records of a stream, each declared once for writing, reading and validation."""
 
+import os
 import struct
 from typing import Annotated, Literal
 
@@ -40,6 +41,10 @@ class Row(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fields=Tr
 class Stat(Row, frozen=True):
     permissions: Annotated[int, msgspec.Meta(ge=0, le=0o777)]
     modified: Annotated[int, msgspec.Meta(ge=-(1 << 63), le=(1 << 63) - 1)]  # nanoseconds since 1970
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Stat":
+        return cls(status.st_mode & 0o777, status.st_mtime_ns)
 
 
 class Tile(Row, frozen=True):
@@ -154,7 +159,8 @@ class Notes(Row, frozen=True):
     columns: str | None = None
     decimal: Literal["point", "comma"] | None = None
     discarded: tuple[str, ...] = ()
-    max_error: float = 0.0
+    max_error: float | None = None
+    root: Stat | None = None  # of the folder that holds the entries
 
     @property
     def mode(self) -> Mode:
@@ -162,7 +168,6 @@ class Notes(Row, frozen=True):
 
 
 class Index(Record, frozen=True, tag=6):
-    check: Check  # over the checks of all earlier records
     table: bytes  # a Table, compressed by Zstandard
 
 
@@ -175,23 +180,21 @@ class Table(Row, frozen=True):
     record_sizes: list[Count]
     blob_sizes: list[Count]
     names: list[bytes]
+    checks: bytes  # each record's own, so that no other stream's record can stand in for it
 
 
 _DECODER = msgspec.msgpack.Decoder(Model | Refiner | Frame | File | Folder | Link | Index)
 
 
-def checksum(*buffers: bytes | bytearray | memoryview) -> int:
-    digest = xxhash.xxh3_64()
-    for buffer in buffers:
-        digest.update(buffer)
-    return finish(digest)
+def checksum(data: bytes | memoryview) -> int:
+    return finish(xxhash.xxh3_64(data))
 
 
 def finish(digest: xxhash.xxh3_64) -> int:
     return digest.intdigest() & 0xFFFFFFFF
 
 
-def require(found: int, expected: int, what: str) -> None:
+def require(found: int | bytes, expected: int | bytes, what: str) -> None:
     """Every checksum is compared here."""
     if found != expected:
         raise Damaged(f"wrong checksum of {what}")
@@ -213,6 +216,6 @@ def load(data: bytes, tag: int) -> Record:
     require(checksum(covered), CHECK.unpack_from(data, len(covered))[0], "its record")
     try:
         record: Record = _DECODER.decode(covered[PREFIX.size :])
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeError) as error:
         raise Damaged(f"its record is malformed or past a limit ({error})") from None
     return record

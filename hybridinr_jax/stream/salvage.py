@@ -1,11 +1,12 @@
-"""Find the intact records of a damaged stream by their sync bytes, without trusting its index."""
+"""Find the intact records of a damaged stream by their sync bytes, wherever they now lie."""
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.stream import records
-from hybridinr_jax.stream.container import Reader, Slot
+from hybridinr_jax.stream.container import Reader, Slot, TooNew
 from hybridinr_jax.stream.records import CHECK, PREFIX, SYNC, Damaged
 
 WINDOW_BYTES = 1 << 22
@@ -13,31 +14,37 @@ WINDOW_BYTES = 1 << 22
 MAX_PASSES = 16
 
 
+class _Found(NamedTuple):
+    tag: int
+    slot: Slot
+    is_index: bool
+
+
 def find_intact(reader: Reader) -> list[str]:
     """Point `reader` at the records that survive, and describe those known to be gone."""
+    lost = []
     try:
         reader.read_index()
+    except TooNew:
+        raise
     except CodecError:
-        listed = None
-    else:
-        listed = reader.slots
-    found = list(_scan(reader))
+        lost.append("the header" if reader.slots else "the header or the index")
+    listed, found = reader.slots, list(_scan(reader))
     if not found:
         raise CodecError(f"{reader.name}: holds no intact record of an .hpc stream")
     # A stored stream's records come before the record that holds them, so the last is the likeliest own.
-    if all(tag != reader.tag for tag, _, _ in found):
-        reader.tag = found[-1][0]
-    own = [(slot, is_index) for tag, slot, is_index in found if tag == reader.tag]
-    intact = {slot.number: slot for slot, is_index in reversed(own) if not is_index}
-    reader.slots = dict(sorted(intact.items()))
-    if listed is not None:
-        return [reader.label(s) for s in listed.values() if s.number not in intact and s.name]
+    if all(record.tag != reader.tag for record in found):
+        reader.tag = found[-1].tag
+    own = [record for record in found if record.tag == reader.tag]
+    slots = [record.slot for record in own if not record.is_index]
+    if listed:
+        slots = [slot for slot in slots if slot.number in listed and slot.check == listed[slot.number].check]
+    reader.slots = {slot.number: slot for slot in sorted(reversed(slots), key=lambda slot: slot.number)}
     reader.single &= len(reader.entries) == 1
-    total = next((slot.number for slot, is_index in own if is_index), None)
-    return [
-        "the index" if total is not None else "the index, and any frames at the end",
-        *_gaps(reader, total),
-    ]
+    if listed:
+        return lost + [reader.label(s) for s in listed.values() if s.number not in reader.slots and s.name]
+    total = next((record.slot.number for record in own if record.is_index), None)
+    return [*lost, *_gaps(reader, total), *["any entries after the last intact one"] * (total is None)]
 
 
 def _gaps(reader: Reader, total: int | None) -> Iterator[str]:
@@ -49,8 +56,7 @@ def _gaps(reader: Reader, total: int | None) -> Iterator[str]:
             expected, place = number + 1, f"after {reader.label(reader.slots[number])}"
 
 
-def _scan(reader: Reader) -> Iterator[tuple[int, Slot, bool]]:
-    """The tag and slot of each intact record, and whether it is an index."""
+def _scan(reader: Reader) -> Iterator[_Found]:
     allowance = MAX_PASSES * reader.size + WINDOW_BYTES
     for offset in _sync_offsets(reader):
         with suppress(Damaged):
@@ -58,13 +64,14 @@ def _scan(reader: Reader) -> Iterator[tuple[int, Slot, bool]]:
             size = PREFIX.size + length + CHECK.size
             if size <= min(allowance, reader.size - offset):
                 allowance -= size
-                record = records.load(reader.read(offset, size), tag)
-                yield tag, Slot.of(record, offset, size), isinstance(record, records.Index)
+                record = records.load(data := reader.read(offset, size), tag)
+                yield _Found(tag, Slot.of(record, offset, data), isinstance(record, records.Index))
 
 
 def _sync_offsets(reader: Reader) -> Iterator[int]:
     for start in range(0, reader.size, WINDOW_BYTES):
-        window = reader.read(start, min(WINDOW_BYTES + len(SYNC) - 1, reader.size - start))
-        at = -1
+        window, at = b"", -1
+        with suppress(Damaged):
+            window = reader.read(start, min(WINDOW_BYTES + len(SYNC) - 1, reader.size - start))
         while (at := window.find(SYNC, at + 1)) >= 0:
             yield start + at

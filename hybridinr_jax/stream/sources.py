@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ from hybridinr_jax.stream.outputs import file_id
 from hybridinr_jax.stream.records import CHUNK_BYTES, Stat
 
 if TYPE_CHECKING:
-    from hybridinr_jax.files.cloud import Cloud
+    from hybridinr_jax.files.cloud import Buffer, Cloud
 
 CHANGED = "changed while it was being read; run again once nothing writes to it"
 
@@ -45,7 +45,7 @@ class FileSource:
 
     @property
     def stat(self) -> Stat:
-        return Stat(self.status.st_mode & 0o777, self.status.st_mtime_ns)
+        return Stat.of(self.status)
 
     def read(self) -> bytes:
         # A copy, because a mapped file that someone shortens would kill the process.
@@ -58,6 +58,12 @@ class FileSource:
             while chunk := file.read(CHUNK_BYTES):
                 yield chunk
         self._check_unchanged()
+
+    def equals(self, pieces: Iterable[Buffer]) -> bool:
+        with self.path.open("rb") as file:
+            same = all(file.read(len(piece)) == piece for piece in map(bytes, pieces)) and not file.read(1)
+        self._check_unchanged()
+        return same
 
     def link_target(self) -> bytes:
         return os.readlink(os.fsencode(self.path))  # noqa: PTH115 (a Path would tidy its slashes)
@@ -73,7 +79,7 @@ class CloudSource:
 
     name: bytes
     load: Callable[[], Cloud]
-    size = 1 << 24  # unknown until it is loaded
+    size: int  # about
     stat = None
 
 

@@ -53,6 +53,7 @@ class Info:
     output: str | None = None
     input_bytes: int | None = None
     skipped: tuple[str, ...] = ()
+    resumed: int = 0  # GoPCs taken over from an interrupted run
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def summarise(reader: Reader) -> Info:
         parts=Sizes(**sizes, container=reader.size - sizes.total()),
         mode=notes.mode,
         discarded=notes.discarded,
-        max_error=notes.max_error,
+        max_error=notes.max_error or 0.0,
         gopcs=len(hashes),
         models=tuple(dict.fromkeys(hashes)),
         single=reader.single,

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import zip_longest
 from pathlib import Path
 
 from hybridinr_jax import files
@@ -92,8 +91,9 @@ def _same(decoder: Decoder, entry: Entry, source: Source) -> bool:
         return source.is_link and source.link_target() == entry.target
     if not source.is_file:
         return False
-    if isinstance(entry, File):
-        return all(ours == theirs for ours, theirs in zip_longest(decoder.file_bytes(entry), source.chunks()))
+    assert isinstance(entry, File | Frame)
+    if entry.file_check is not None:
+        return source.equals(decoder.file_bytes(entry))
     decoded, data = decoder.cloud(entry), source.read()
     if notes.mode == Mode() and decoded.layout.format:
         return files.matches(decoded, data)

@@ -3,22 +3,25 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from functools import partial
+from threading import local
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from hybridinr_jax.errors import CodecError
+from hybridinr_jax.stream.cluster import Cluster
 
 T = TypeVar("T")
 U = TypeVar("U")
 MEMORY_BYTES = 550 << 20  # for the frames or tiles in flight, however many threads there are
-CONNECT_SECONDS = 30
+SMALL_BYTES = 2 << 20  # Smaller work is mostly Python, which more threads only slow down.
 BACKENDS = ("auto", "cpu", "xla", "pallas")
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """How to run a job."""
+    """How to run a job. None of this changes the bytes that given weights write."""
 
     backend: str = "auto"
     threads: int | None = None  # all the cores that this process may use
@@ -32,90 +35,95 @@ class Runtime:
             raise CodecError("--threads must be 1 or more")
 
 
+def all_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def tile_memory(cells: int, dense: bool) -> int:
     """About how many bytes coding a tile takes."""
     return cells * (60 if dense else 350)
 
 
-class Workers:
-    """One pool for each level of work, so that a task never waits for its own pool."""
+class _Task(NamedTuple, Generic[U]):
+    result: Future[U]
+    memory: int
+    # Holds the work until a thread takes it. Once empty, it keeps nothing alive in the pool's queue.
+    offer: list[tuple[Callable[[], U], Future[U]]]
+
+
+def _take(offer: list[tuple[Callable[[], U], Future[U]]]) -> bool:
+    """Do the work, unless another thread has taken it."""
+    try:
+        work, result = offer.pop()
+    except IndexError:
+        return False
+    try:
+        result.set_result(work())
+    except BaseException as error:
+        result.set_exception(error)
+    return True
+
+
+class Workers(Executor):
+    """One pool for frames, their tiles, and the tiles' lanes.
+
+    A thread of the pool does the tasks that it waits for if no other has begun them. So maps may nest,
+    and inner work spreads only over threads that have nothing else to do.
+    """
 
     def __init__(self, runtime: Runtime) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.runtime, self.threads = runtime, runtime.threads or cores
-        self._client = _connect(runtime.scheduler) if runtime.scheduler else None
-        self.remote_threads = sum(self._client.nthreads().values()) if self._client else 0
-        self._width = max(self.threads, self.remote_threads)
-        self.frames, self.tiles, self.lanes = (
-            ThreadPoolExecutor(self._width) if self._width > 1 else None for _ in range(3)
-        )
+        self.runtime, self.threads = runtime, runtime.threads or all_cores()
+        self.cluster = Cluster(runtime.scheduler) if runtime.scheduler else None
+        self._width = max(self.threads, self.cluster.threads if self.cluster else 0)
+        self._thread = local()
+        self._pool = ThreadPoolExecutor(self._width, initializer=partial(setattr, self._thread, "ours", True))
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._client:
-            self._client.close()  # first, which wakes the threads that wait for it
-        for pool in (self.frames, self.tiles, self.lanes):
-            if pool:
-                pool.shutdown(cancel_futures=True)
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
+        if self.cluster:
+            self.cluster.close()  # first, which wakes the threads that wait for it
+        self._pool.shutdown(wait, cancel_futures=cancel_futures)
 
     def report(self, fraction: float) -> None:
         if self.runtime.progress:
             self.runtime.progress(fraction)
 
-    def remotely(self, function: Callable[..., U], *arguments: Any) -> U:
-        """Run a function on the cluster, which starts it again elsewhere if its worker is lost."""
-        from distributed import KilledWorker
+    def map(self, fn: Callable[..., U], *iterables: Iterable[Any], **_: Any) -> Iterator[U]:
+        """As `Executor.map`, but lazy."""
+        return self.ahead(lambda items: fn(*items), zip(*iterables, strict=False), lambda _: SMALL_BYTES)
 
-        assert self._client
-        try:
-            result: U = self._client.submit(function, *arguments, pure=False).result()
-        except KilledWorker:
-            raise CodecError("several workers died on the same task; give them more memory") from None
-        return result
-
-    def map(
-        self,
-        pool: ThreadPoolExecutor | None,
-        function: Callable[[T], U],
-        items: Iterable[T],
-        memory: Callable[[T], int],
+    def ahead(
+        self, function: Callable[[T], U], items: Iterable[T], memory: Callable[[T], int]
     ) -> Iterator[U]:
         """Results in order, computed only as far ahead as the threads and the memory allow."""
-        if pool is None:
+        if self._width == 1:
             yield from map(function, items)
             return
-        pending: deque[tuple[Future[U], int]] = deque()
+        pending: deque[_Task[U]] = deque()
         try:
             for item in items:
                 needed = memory(item)
                 while pending and (
-                    len(pending) > self._width or needed + sum(size for _, size in pending) > MEMORY_BYTES
+                    len(pending) >= 2 * self._width or needed + sum(t.memory for t in pending) > MEMORY_BYTES
                 ):
-                    yield pending.popleft()[0].result()
-                pending.append((pool.submit(function, item), needed))
+                    yield self._first(pending)
+                pending.append(self._start(partial(function, item), needed))
             while pending:
-                yield pending.popleft()[0].result()
+                yield self._first(pending)
         finally:
-            for future, _ in pending:
-                future.cancel()
+            for task in pending:
+                task.offer.clear()
 
+    def _start(self, work: Callable[[], U], memory: int) -> _Task[U]:
+        result: Future[U] = Future()
+        offer = [(work, result)]
+        if memory < SMALL_BYTES and not self.cluster:
+            _take(offer)
+        else:
+            self._pool.submit(_take, offer)
+        return _Task(result, memory, offer)
 
-def _connect(address: str) -> Any:
-    try:
-        from distributed import Client
-    except ImportError:
-        raise CodecError("--scheduler needs Dask; install this package with its `dask` extra") from None
-    try:
-        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False, direct_to_workers=False)
-    except (OSError, ValueError):
-        raise CodecError(f"no Dask scheduler answers at {address}; start one with `dask scheduler`") from None
-    try:
-        client.wait_for_workers(1, timeout=CONNECT_SECONDS)
-    except TimeoutError:
-        client.close()
-        raise CodecError(
-            f"the scheduler at {address} has no workers; start some with `dask worker`"
-        ) from None
-    return client
+    def _first(self, pending: deque[_Task[U]]) -> U:
+        if hasattr(self._thread, "ours"):
+            while not pending[0].result.done() and any(_take(task.offer) for task in pending):
+                pass
+        return pending.popleft().result.result()

@@ -1,0 +1,145 @@
+"""Whatever goes wrong, nothing is lost and nothing looks finished."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from stream import samples
+
+import hybridinr_jax as hpc
+from hybridinr_jax.stream import coding, outputs
+
+FAST = "--preset=fast"
+
+
+def stop_at(fraction, action):
+    def progress(done):
+        if done >= fraction:
+            action()
+
+    return progress
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def test_only_force_replaces_a_file_and_never_an_input_or_a_folder(command):
+    samples.sequence(Path("frames"), 2)
+    Path("frames.hpc").write_text("earlier")
+    Path("link").symlink_to("frames/0.ply")
+    before = samples.contents(".")
+    assert "--force" in command("encode", "frames", FAST).error
+    for output, cause in [("frames/1.ply", "is an input"), ("link", "is an input"), (".", "is a folder")]:
+        assert cause in command("encode", "frames", FAST, "--force", "-o", output).error
+    assert samples.contents(".") == before
+    assert command("encode", "frames", FAST, "--force").status == 0
+
+
+def test_decoding_into_a_folder_finds_conflicts_first_and_keeps_the_rest(command, subject):
+    Path("a.hpc").write_bytes(subject.data)
+    for name in ("a/day2/2.ply", "a/mine.ply"):
+        samples.write(Path(name), samples.terrain(2))
+    before = samples.contents("a")
+    assert "a/day2/2.ply already exists" in command("decode", "a.hpc").error
+    assert samples.contents("a") == before
+    assert command("decode", "a.hpc", "--force").status == 0
+    assert samples.contents("a") == {**subject.expected, "mine.ply": before["mine.ply"]}
+
+
+def test_nothing_is_written_through_a_link_in_the_output(command, subject):
+    Path("a.hpc").write_bytes(subject.data)
+    for folder in ("a", "elsewhere"):
+        Path(folder).mkdir()
+    Path("a/day1").symlink_to("../elsewhere")
+    assert "is a link" in command("decode", "a.hpc", "--force").error
+    assert not os.listdir("elsewhere")
+
+
+def test_two_commands_do_not_share_an_output(tmp_path):
+    with outputs.workspace(tmp_path / "a.hpc"), pytest.raises(hpc.CodecError, match="another command"):
+        hpc.save(samples.terrain(4), tmp_path / "a.hpc", preset="fast")
+
+
+def test_a_full_disk_leaves_earlier_outputs(command, monkeypatch):
+    samples.sequence(Path("frames"), 2)
+    command("encode", "frames", FAST)
+    before = samples.contents(".")
+
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", full)
+    for arguments in (["encode", "frames", FAST, "--geometry-only"], ["decode", "frames.hpc"]):
+        assert "free some space" in command(*arguments, "--force").error
+    assert {name: c for name, c in samples.contents(".").items() if ".partial" not in name} == before
+
+
+@pytest.mark.parametrize("change", ["edit", "add", "remove"])
+def test_an_input_that_changes_is_an_error(tmp_path, change):
+    frames = samples.sequence(tmp_path / "frames", 3)
+    action = {
+        "edit": lambda: samples.write(frames / "0.ply", samples.terrain(24, 1)),
+        "add": (frames / "new.txt").touch,
+        "remove": lambda: (frames / "0.ply").unlink(missing_ok=True),
+    }[change]
+    with pytest.raises(hpc.CodecError, match="changed while it was being read"):
+        hpc.encode(frames, preset="fast", verify=False, progress=stop_at(0.5, action))
+    assert os.listdir(tmp_path) == ["frames"]
+
+
+def test_an_encoder_fault_is_caught_before_the_file_appears(tmp_path, monkeypatch):
+    encode = coding.TileCodec.encode
+    monkeypatch.setattr(coding.TileCodec, "encode", lambda *arguments: encode(*arguments)[:-9])
+    with pytest.raises(hpc.CodecError, match="the new stream"):
+        hpc.save(samples.terrain(24), tmp_path / "a.hpc", preset="fast")
+    assert not os.listdir(tmp_path)
+
+
+def test_an_interrupted_decode_leaves_nothing(tmp_path, subject):
+    with pytest.raises(KeyboardInterrupt):
+        hpc.decode(subject.data, tmp_path / "back", progress=stop_at(0.5, interrupt))
+    assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("change", "resumed"),
+    [("nothing", 3), ("an input", 2), ("a note", 2), ("the config", 0), ("the model", 0)],
+)
+def test_an_encode_resumes_only_from_what_is_unchanged(tmp_path, change, resumed):
+    frames = samples.sequence(tmp_path / "frames", 6)
+    options = {"config": samples.small_gopcs(1), "verify": False}
+    with pytest.raises(KeyboardInterrupt):
+        hpc.encode(frames, progress=stop_at(0.65, interrupt), **options)
+    assert not (tmp_path / "frames.hpc").exists()
+    match change:
+        case "an input":
+            samples.write(frames / "1.ply", samples.terrain(24, 5))
+        case "a note":
+            note = next(tmp_path.glob(".*/journal/*"))
+            note.write_bytes(note.read_bytes()[:-1])
+        case "the config":
+            options["config"].seed += 1
+        case "the model":
+            options["models"] = [samples.unshipped_model()]
+    assert hpc.encode(frames, **options).resumed == resumed
+    assert sorted(os.listdir(tmp_path)) == ["frames", "frames.hpc"]
+    hpc.encode(frames, tmp_path / "fresh.hpc", **options)
+    assert (tmp_path / "frames.hpc").read_bytes() == (tmp_path / "fresh.hpc").read_bytes()
+
+
+def test_a_killed_encode_resumes(tmp_path):
+    frames = samples.sequence(tmp_path / "frames", 6)
+    script = """
+import os, hybridinr_jax, stream.samples
+kill = lambda done: done > 0.6 and os.kill(os.getpid(), 9)
+hybridinr_jax.encode("frames", config=stream.samples.small_gopcs(1), progress=kill)
+"""
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    assert subprocess.call([sys.executable, "-c", script], cwd=tmp_path, env=environment) == -signal.SIGKILL
+    assert sorted(os.listdir(tmp_path)) == [".frames.hpc.partial", "frames"]
+    assert hpc.encode(frames, config=samples.small_gopcs(1)).resumed >= 4
