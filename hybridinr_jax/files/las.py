@@ -185,7 +185,7 @@ def export(cloud: Cloud, format: str, comments: Sequence[bytes]) -> Iterator[Buf
     header.global_encoding.wkt = True  # these point formats require it
     standard = {dimension.name: dimension for dimension in header.point_format.dimensions}
     taken = {*standard, *records.fields(header.point_format.dtype())}
-    columns, extra = dict(zip("XYZ", cloud.positions.T, strict=True)), []
+    columns, extra = dict(zip("XYZ", cloud.positions.T, strict=True)), list[laspy.ExtraBytesParams]()
     for name, column in cloud.attributes.items():
         dimension = standard.get(name.lower())
         if dimension and dimension.name not in columns and _fits(dimension, column):

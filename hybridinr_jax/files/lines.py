@@ -9,7 +9,17 @@ Most files need only one template.
 import numpy as np
 
 from hybridinr_jax.files import numerals
-from hybridinr_jax.files.numerals import HASH, LETTER_E, LETTER_F, LETTER_G, LOWER, MAX_PRINTED, SPACE, index
+from hybridinr_jax.files.numerals import (
+    HASH,
+    LETTER_E,
+    LETTER_F,
+    LETTER_G,
+    LOWER,
+    MAX_PRINTED,
+    SPACE,
+    index,
+    signed,
+)
 from hybridinr_jax.kernels.jit import compiled, inlined
 
 TAB, LF, CR, QUOTE, SLASH, VERBATIM, CAPITAL_A, CAPITAL_Z = b'\t\n\r"/sAZ'
@@ -177,7 +187,7 @@ def _style_of(text: np.ndarray, start: int, stop: int, mark: int, letter: int) -
         if text[at] == mark:
             point = at
         elif text[at] | LOWER == LETTER_E:
-            letter, end, power_digits = np.int64(text[at]), at, min(max(stop - at - 2, 1), 3)
+            letter, end, power_digits = signed(text[at]), at, min(max(stop - at - 2, 1), 3)
     padded = point < end and text[end - 1] == numerals.DIGIT_0
     decimals = min(end - point - 1, 255) if padded else 0
     return LETTER_F if letter == LETTER_G and decimals > 1 else letter, decimals, power_digits
@@ -247,7 +257,7 @@ def find_templates(
             if known[place] == 0:
                 count += 1
                 known[place], bounds[count] = count, end
-            number = np.int64(known[place]) - 1
+            number = signed(known[place]) - 1
         numbers[row] = number
     return numbers, bounds[: count + 1]
 
@@ -281,7 +291,7 @@ def render(
                 continue
             if slot == len(columns) or at + SLOT_BYTES > stop:
                 return -1, 0
-            style = np.int64(templates[at + 1]), np.int64(templates[at + 2]), np.int64(templates[at + 3])
+            style = signed(templates[at + 1]), signed(templates[at + 2]), signed(templates[at + 3])
             notation, digits, value = columns[slot, 0], columns[slot, 1], stored[slot, row]
             at, begin, copied = at + SLOT_BYTES, end, False
             if style[0] == VERBATIM:
@@ -291,7 +301,7 @@ def render(
                     return -1, 0
                 meant = 0
                 for byte in range(VALUE_BYTES):
-                    meant |= np.int64(templates[start - VALUE_BYTES + byte]) << 8 * byte
+                    meant |= signed(templates[start - VALUE_BYTES + byte]) << 8 * byte
                 copied, style = meant == value, (LETTER_G, 0, 2)  # --step may have moved the value
                 end = _copy(out, end, templates, start, at) if copied else end
             if not copied:

@@ -61,7 +61,7 @@ def as_bits(values: np.ndarray) -> np.ndarray:
     """Stored values as the compiled loops take them: int64, or the bits of float64."""
     wide = np.float64 if values.dtype.kind == "f" else np.int64
     with np.errstate(invalid="ignore"):
-        return np.require(values, wide, "CAW").view(np.int64)
+        return np.require(values, wide, ["C", "A", "W"]).view(np.int64)
 
 
 def _scaled(column: Decimals, limit: float) -> Stored | None:
@@ -83,7 +83,7 @@ def _ranked(column: Decimals) -> Stored | None:
 def _floats(column: Decimals, dtype: type) -> Stored | None:
     """The floats that were printed, if some notation prints them all as they were."""
     with np.errstate(over="ignore"):
-        values = column.floats.astype(dtype, copy=False)
+        values: np.ndarray = column.floats.astype(dtype, copy=False)
     if np.count_nonzero(np.isinf(values)) != np.count_nonzero(np.isinf(column.floats)):
         return None
     choices = [(SHORTEST32, 0)] if dtype is np.float32 else []

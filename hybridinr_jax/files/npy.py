@@ -150,7 +150,7 @@ def plain(cloud: Cloud) -> Cloud:
     if not details or not (header := _parse(details.header)).dtype.names:
         return cloud
     rows = np.frombuffer(b"".join(records.write(cloud, header.record([]))), header.dtype)
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name, dtype in records.fields(header.dtype).items():
         names = records.fields(records.flat([(name, dtype)]))
         columns |= dict(zip(names, rows[name].reshape(len(rows), len(names)).T, strict=True))

@@ -5,6 +5,7 @@ operations are used, so that every machine prints the same digits whatever its C
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,7 @@ MAX_EXPONENT = 400
 MAX_PRINTED = 1200  # bytes, whatever the decimal and the style
 LEAST_RANKED = -20  # the exponent of the last digit of the decimal of rank 1
 
+signed: Any = np.int64  # Numba's `int` leaves an unsigned type as it is
 ZERO, ONE, TEN = np.uint64(0), np.uint64(1), np.uint64(10)
 POWERS = 10 ** np.arange(MAX_DIGITS + 1, dtype=np.uint64)
 EXACT_POWERS = np.array([float(10**exponent) for exponent in range(23)])
@@ -132,7 +134,7 @@ def to_decimal(stored: int, notation: int, digits: int) -> tuple[bool, np.uint64
     if notation == RANKED and stored != 0:
         least = POWERS[min(max(digits, 1), MAX_DIGITS) - 1]
         decade, place = divmod(mantissa - ONE, np.uint64(9) * least)
-        mantissa, exponent = least + place, np.int64(min(decade, np.uint64(MAX_EXPONENT))) + LEAST_RANKED
+        mantissa, exponent = least + place, signed(min(decade, np.uint64(MAX_EXPONENT))) + LEAST_RANKED
     elif notation == FIXED:
         mantissa = _rounded(value, exponent)
     elif notation in (SIGNIFICANT, SHORTEST32, SHORTEST64):

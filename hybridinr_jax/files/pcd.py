@@ -37,10 +37,9 @@ class Header:
         return records.flat(self.fields)
 
     @property
-    def planes(self) -> list[slice]:
-        """The bytes of a record that each field takes. Compressed data is stored field by field."""
-        ends = np.cumsum([0, *(dtype.itemsize for _, dtype in self.fields)])
-        return list(map(slice, ends, ends[1:]))
+    def planes(self) -> np.dtype:
+        """A record with each field as opaque bytes. Compressed data is stored field by field."""
+        return np.dtype([("", f"V{dtype.itemsize}") for _, dtype in self.fields])
 
 
 class Details(NamedTuple):
@@ -87,20 +86,19 @@ def _decompress(data: Buffer, start: int, header: Header) -> tuple[Buffer, int]:
     if header.points > present:
         raise records.cut_short(header.points, present)
     try:
-        planes = np.frombuffer(
-            lzf.decompress(bytes(data[start : start + packed]), header.points * stride), "u1"
-        )
-        rows = np.empty((header.points, stride), np.uint8)
-        for plane in header.planes:
-            rows[:, plane] = planes[plane.start * len(rows) : plane.stop * len(rows)].reshape(len(rows), -1)
+        planes = lzf.decompress(bytes(data[start : start + packed]), header.points * stride)
+        rows, at = np.empty(header.points, header.planes), 0
+        for name, dtype in records.fields(header.planes).items():
+            rows[name] = np.frombuffer(planes, dtype, len(rows), at)
+            at += dtype.itemsize * len(rows)
     except (TypeError, ValueError):
         raise CodecError("its compressed points are cut short or damaged; copy the file again") from None
-    return rows.reshape(-1).data, start + packed
+    return rows.view(np.uint8).data, start + packed
 
 
 def _compress(cloud: Cloud, header: Header) -> bytes:
-    rows = np.frombuffer(b"".join(records.write(cloud, header.record)), np.uint8).reshape(len(cloud), -1)
-    planes = b"".join(rows[:, plane].tobytes() for plane in header.planes)
+    rows = np.frombuffer(b"".join(records.write(cloud, header.record)), header.planes)
+    planes = b"".join(rows[name].copy().tobytes() for name in records.fields(header.planes))
     packed = lzf.compress(planes, len(planes) + len(planes) // 16 + 64)
     return _SIZES.pack(len(packed), len(planes)) + packed
 

@@ -14,7 +14,7 @@ class Slot(NamedTuple):
     name: str
     notation: int  # one of those in `numerals`
     digits: int
-    declared: str  # the NumPy type that a header gives the column, if any
+    declared: str  # the NumPy type that a header gives the column, or that of strings, if either
 
 
 class Table(NamedTuple):

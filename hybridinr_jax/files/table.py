@@ -10,10 +10,11 @@ from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files import lines, notation, numerals, records, spelling
 from hybridinr_jax.files.cloud import Buffer, Cloud
 from hybridinr_jax.files.notation import Decimals, Stored
-from hybridinr_jax.files.numerals import COMMA, EMPTY, LABEL, POINT, SCALED, SHORTEST64, SPACE, WORD
+from hybridinr_jax.files.numerals import COMMA, EMPTY, LABEL, NUMBER, POINT, SCALED, SHORTEST64, SPACE, WORD
 from hybridinr_jax.files.spelling import Slot, Table
 
 SPELLING = "(spelling)"  # the attribute that numbers each row's template, if there are several
+TEXT = "T"  # the type of a column that has any word in it
 CHUNK_ROWS = 1 << 15
 
 
@@ -106,9 +107,12 @@ def read(cells: Cells, names: Sequence[str], mark: int, declared: Sequence[str] 
             raise CodecError(f"{place}, which is not a number; mend it, or check --columns and --decimal")
     stored = dict(zip(axes, notation.choose(coordinates, linear=True), strict=True))
     del coordinates, parsed
+    types = list(declared) or [""] * len(names)
     for column in sorted(set(range(len(names))) - set(axes)):
         parsed = cells.parse(column, mark)
-        if WORD in parsed.kinds:
+        words = np.count_nonzero(parsed.kinds == WORD)
+        types[column] = TEXT if words else types[column]
+        if words > np.count_nonzero(parsed.kinds == NUMBER):  # otherwise the numbers code better as such
             stored[column] = Stored(np.zeros(len(parsed.kinds), np.uint8), LABEL, 0)
         elif declared or not (parsed.kinds == EMPTY).all():
             (chosen,) = notation.choose([parsed], linear=False)
@@ -123,7 +127,7 @@ def read(cells: Cells, names: Sequence[str], mark: int, declared: Sequence[str] 
     if positions.dtype.kind == "i" and np.abs(positions).max(initial=0) < 2**31:
         positions = positions.astype(np.int32)
     x, y, z = (float(f"1e-{stored[c].digits}") if stored[c].notation == SCALED else 1.0 for c in axes)
-    slots = [Slot(names[c], s.notation, s.digits, declared[c] if declared else "") for c, s in stored.items()]
+    slots = [Slot(names[c], s.notation, s.digits, types[c]) for c, s in stored.items()]
     ends = not len(numbers) or cells.text[cells.end - 1] in (lines.LF, lines.CR)
     table = Table(tuple(slots), templates, np.diff(bounds).astype("<u4").tobytes(), mark, bool(ends))
     return Cloud(positions, attributes, scale=(x, y, z)), table
@@ -222,15 +226,15 @@ def _keeps_digits(stored: np.ndarray, values: np.ndarray, slot: Slot) -> bool:
 
 def plain(cloud: Cloud, table: Table) -> Cloud:
     """The columns as a reader of the text finds them: declared types, integers, doubles or strings."""
-    columns, narrow = {}, {}
+    columns, narrow = {}, dict[str, str]()
     for number, (slot, stored) in enumerate(_columns(cloud, table)):
         values = stored
-        if slot.notation == LABEL:
+        if slot.declared == TEXT:
             labels = b"".join(write(cloud, table, only=number)).decode(errors="backslashreplace")
             values = np.array(labels.replace('""', '"').split("\0")[:-1], np.dtypes.StringDType())
         elif slot.notation != SCALED or slot.digits:
             values = lines.to_floats(notation.as_bits(stored), slot.notation, slot.digits)
-        if slot.declared.startswith("f") and slot.notation != LABEL:
+        if slot.declared.startswith("f"):
             values = values.astype(np.float64, copy=False)
             narrow |= {slot.name: slot.declared} if _keeps_digits(stored, values, slot) else {}
         elif slot.declared and (cast := records.exactly(values, [slot.declared])) is not None:

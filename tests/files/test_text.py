@@ -123,3 +123,10 @@ def test_reordered_rows_keep_their_spelling():
     attributes = {name: column[::-1] for name, column in cloud.attributes.items()}
     turned = files.Cloud(cloud.positions[::-1], attributes, cloud.layout, cloud.scale)
     assert written(turned) == b"4,5.50,6,elm\n1.0,2,3,oak"
+
+
+def test_numbers_among_a_few_words_are_stored_as_numbers():
+    cells = ["n/a", *map(str, range(500))]
+    text = "".join(f"1.5,2,3,{cell}\n" for cell in cells).encode()
+    assert reread(text, ".csv").attributes["column4"].tolist() == cells
+    assert len(files.read(text, ".csv").layout.data) < 200
