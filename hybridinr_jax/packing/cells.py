@@ -61,12 +61,12 @@ class Axis:
     def cells(self) -> np.ndarray:
         return ((self.column.index - self.origin).view(np.uint64) >> self.shift).astype(np.uint32)
 
-    def write(self, out: Writer, rows: np.ndarray) -> None:
-        column = self.column.take(rows)
+    def write(self, out: Writer) -> None:
+        column = self.column
         out.integer(self.origin)
         out.count(self.shift)
         if self.shift:
-            write_bits(out, column.index - self.origin, np.full(len(rows), self.shift))
+            write_bits(out, column.index - self.origin, np.full(len(column.index), self.shift))
         write_remainder(out, column.grid, column.index, column.values)
 
 

@@ -5,14 +5,16 @@ from enum import IntEnum
 
 import numpy as np
 
-from hybridinr_jax.packing import model, neighbours
-from hybridinr_jax.packing.grid import bits_of, read_remainder, write_remainder
-from hybridinr_jax.packing.model import GUIDES, MEMORIES, Evidence, Known, References
+from hybridinr_jax.packing import adjacent, model, neighbours
+from hybridinr_jax.packing.evidence import GUIDES, Evidence, Known, References
+from hybridinr_jax.packing.grid import read_remainder, write_remainder
+from hybridinr_jax.packing.model import MEMORIES
 from hybridinr_jax.packing.quantise import Quantised
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
 AXES = 3  # Columns 0 to 2 are the positions.
 NONE = -1  # A column of zeros.
+_KEPT_REFERENCES = 4
 
 
 class Method(IntEnum):
@@ -23,6 +25,7 @@ class Method(IntEnum):
     CHAIN = 3  # the rows `argument` apart,
     ALIKE = 4  # the rows that agree in column `argument`,
     NEAREST = 5  # the rows nearest along the known axes.
+    ADJACENT = 6  # The quick method, with references to the rows in touching cells.
 
 
 @dataclass(frozen=True)
@@ -41,23 +44,25 @@ class Table:
     rows: int
     values: dict[int, np.ndarray] = field(default_factory=dict)
     known: dict[int, Known] = field(default_factory=dict)
-    _references: dict[tuple[Method, int], References] = field(default_factory=dict)
+    references: dict[tuple[Method, int], References] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.known[NONE] = Known.of(np.zeros(self.rows, np.int64))
+        self.known.setdefault(NONE, Known.blank(self.rows))
 
     @property
     def axes(self) -> list[int]:
         return [axis for axis in range(AXES) if axis in self.values]
 
-    def emptied(self) -> "Table":
-        """A table for the same rows that knows no column yet, but need not search for references again."""
-        return Table(self.rows, _references=self._references)
+    def copy(self) -> "Table":
+        """A table that learns columns on its own, but need not search for the same references again."""
+        return Table(self.rows, dict(self.values), dict(self.known), self.references)
 
     def add(self, column: int, values: np.ndarray, known: Known | None) -> None:
         self.values[column] = values
         if known:
             self.known[column] = known
+        else:
+            self.known.pop(column, None)
 
     def evidence(self, column: int, plan: Plan) -> Evidence:
         distance = np.empty(0)
@@ -67,20 +72,27 @@ class Table:
                 distance = np.sqrt(np.append(squares, 0)).clip(1e-30, 1e30)
                 distance[np.isnan(distance)] = 1
         guides = tuple(self.known[guide] for guide in plan.guides)
-        return Evidence(self.references(plan), plan.memory, guides, self.known[plan.key].index, distance)
+        return Evidence(self.referred(plan), plan.memory, guides, self.known[plan.key].index, distance)
 
-    def references(self, plan: Plan) -> References:
-        name = plan.method, len(self.axes) if plan.method == Method.NEAREST else plan.argument
-        if name not in self._references:
-            if len(self._references) == 4:
-                del self._references[next(iter(self._references))]
-            if plan.method == Method.CHAIN:
-                self._references[name] = model.chain(self.rows, plan.argument)
-            elif plan.method == Method.ALIKE:
-                self._references[name] = neighbours.alike(self.known[plan.argument].index[:-1])
-            else:
-                self._references[name] = neighbours.nearest([self.values[axis] for axis in self.axes])
-        return self._references[name]
+    def referred(self, plan: Plan) -> References:
+        name = (
+            plan.method,
+            sum(1 << axis for axis in self.axes) if plan.method == Method.NEAREST else plan.argument,
+        )
+        if name not in self.references:
+            if len(self.references) == _KEPT_REFERENCES:
+                del self.references[next(iter(self.references))]
+            self.references[name] = self._search(plan)
+        return self.references[name]
+
+    def _search(self, plan: Plan) -> References:
+        if plan.method == Method.CHAIN:
+            return model.chain(self.rows, plan.argument)
+        if plan.method == Method.ALIKE:
+            return neighbours.alike(self.known[plan.argument].index[:-1])
+        if plan.method == Method.NEAREST:
+            return neighbours.nearest([self.values[axis] for axis in self.axes])
+        return adjacent.touching([self.known[axis].index[:-1] for axis in range(AXES)])
 
 
 def write_column(out: Writer, table: Table, column: int, quantised: Quantised, plan: Plan) -> None:
@@ -96,7 +108,10 @@ def write_column(out: Writer, table: Table, column: int, quantised: Quantised, p
         for number in plan.argument, plan.memory, plan.key + 1, *(guide + 1 for guide in plan.guides):
             out.count(number)
         known = Known.of(quantised.index)
-        out.blob(model.encode(known, table.evidence(column, plan)))
+        if plan.method == Method.ADJACENT:
+            adjacent.write_adjacent(out, known, table.evidence(column, plan))
+        else:
+            out.blob(model.encode(known, table.evidence(column, plan)))
         write_remainder(out, quantised.grid, quantised.index, values)
     table.add(column, values, known)
 
@@ -118,13 +133,13 @@ def read_column(source: Reader, table: Table, column: int, dtype: np.dtype) -> N
             Method.CHAIN: argument > 0,
             Method.ALIKE: argument in table.known,
             Method.NEAREST: table.axes,
+            Method.ADJACENT: all(axis in table.known for axis in range(AXES)),
         }
         check(usable[method] and all(other in table.known for other in (key, *guides)), "prediction")
-        plan = Plan(method, argument, memory, key, tuple(guides))
-        known = model.decode(source.blob(), table.rows, table.evidence(column, plan))
+        evidence = table.evidence(column, Plan(method, argument, memory, key, tuple(guides)))
+        if method == Method.ADJACENT:
+            known = adjacent.read_adjacent(source, evidence)
+        else:
+            known = model.decode(source.blob(), evidence)
         values = read_remainder(source, known.index[:-1], dtype)
     table.add(column, values, known)
-
-
-def is_constant(values: np.ndarray) -> bool:
-    return bool((bits_of(values) == bits_of(values)[0]).all())

@@ -1,9 +1,11 @@
 """A cloud to a head and tiles, and back."""
 
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,12 +13,15 @@ from hybridinr_jax import files
 from hybridinr_jax.files.cloud import Cloud
 from hybridinr_jax.packing.head import read_head, refuse_unstorable, write_head
 from hybridinr_jax.packing.loss import keeps_order, reduce
+from hybridinr_jax.packing.rows import row_limit, take
 from hybridinr_jax.packing.split import is_finite, split
-from hybridinr_jax.packing.tile import pack_tile, plain_tile, row_limit, take, unpack_tile
+from hybridinr_jax.packing.tile import pack_tile, unpack_tile
 from hybridinr_jax.packing.types import Corner, Mode, Packed, Parts, Tile
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
 DecodedTile = tuple[np.ndarray | None, Parts]  # The cells of the tile's octree, if it has one.
+T, R = TypeVar("T"), TypeVar("R")
+_TILES_AT_ONCE = 3  # Each takes hundreds of megabytes, so many cores must not mean many tiles.
 
 
 def pack(cloud: Cloud, mode: Mode, pool: Executor | None = None) -> Packed:
@@ -25,22 +30,30 @@ def pack(cloud: Cloud, mode: Mode, pool: Executor | None = None) -> Packed:
     kept, max_error = reduce(cloud, mode)
     ordered = keeps_order(kept, mode)
     mode = replace(mode, any_order=not ordered)
-    placed, limit = False, row_limit(kept)
-    if 0 < len(kept) <= limit and (plain := plain_tile(kept, mode)):
-        tiles = [plain]
-    else:
-        groups = split(kept.positions, limit, ordered, mode.geometry_only)
-        ends = np.cumsum([len(rows) for rows in groups])
-        placed = ordered and any(rows[-1] != end - 1 for rows, end in zip(groups, ends, strict=True))
-        work = partial(_pack_rows, kept, mode, placed, len(groups) > 1)
-        tiles = list((pool.map if pool and len(groups) > 1 else map)(work, groups))
+    groups = split(kept.positions, row_limit(kept), ordered, mode.geometry_only)
+    ends = np.cumsum([len(rows) for rows in groups])
+    placed = ordered and any(rows[-1] != end - 1 for rows, end in zip(groups, ends, strict=True))
+    tiles = _each(
+        partial(_pack_rows, kept, mode, placed, len(groups) > 1), groups, pool if len(groups) > 1 else None
+    )
     discarded = _discarded(cloud, mode, sum(tile.rows for tile in tiles), max_error)
     return Packed(Parts(write_head(kept, placed)), tuple(tiles), discarded, max_error)
 
 
+def _each(work: Callable[[T], R], items: Iterable[T], pool: Executor | None) -> list[R]:
+    gate = threading.Semaphore(_TILES_AT_ONCE)
+
+    def gated(item: T) -> R:
+        with gate:
+            return work(item)
+
+    return list((pool.map if pool else map)(gated, items))
+
+
 def _pack_rows(cloud: Cloud, mode: Mode, placed: bool, boxed: bool, rows: np.ndarray) -> Tile:
-    part = take(cloud, rows)
-    tile = plain_tile(part, mode) or pack_tile(part, mode)
+    is_run = rows[-1] - rows[0] == len(rows) - 1
+    part = take(cloud, slice(int(rows[0]), int(rows[-1]) + 1) if is_run else rows)
+    tile = pack_tile(part, mode)
     if placed:
         jumps, out = np.diff(rows.astype(np.int64), prepend=-1) - 1, Writer()
         out.sparse(jumps, jumps > 0)
@@ -90,7 +103,7 @@ def _unpack(
     head: Parts, tiles: Iterable[DecodedTile], box: tuple[Corner, Corner] | None, pool: Executor | None
 ) -> Cloud:
     empty, placed = read_head(head.header)
-    pieces = list((pool.map if pool else map)(partial(_unpack_rows, empty, placed, box), tiles))
+    pieces = _each(partial(_unpack_rows, empty, placed, box), tiles, pool)
     if len(pieces) <= 1 and not placed:
         return pieces[0][0] if pieces else empty
     places = [rows for _, rows in pieces]

@@ -52,6 +52,8 @@ def write_remainder(out: Writer, grid: Grid, index: np.ndarray, values: np.ndarr
     dtype, near = values.dtype, grid.values(index, values.dtype)
     _write_grid(out, grid, dtype)
     wanted = values.astype(near.dtype, copy=False)
+    if not (grid.binary or grid.narrow) and np.array_equal(bits_of(wanted), bits_of(near)):
+        values = wanted = near = near[:0]  # Nothing remains, so spare the passes below.
     rest = (bits_of(wanted) - bits_of(near)).astype(np.int64)
     if grid.binary:
         widths = grid.raw_widths(index, dtype)

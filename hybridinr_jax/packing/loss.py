@@ -8,6 +8,7 @@ import numpy as np
 from hybridinr_jax import files
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files.cloud import Cloud
+from hybridinr_jax.packing.rows import bit_columns, row_hashes, take
 from hybridinr_jax.packing.split import is_finite
 from hybridinr_jax.packing.types import Mode
 
@@ -58,16 +59,19 @@ def _snap(stored: np.ndarray, step: float, cloud: Cloud) -> tuple[np.ndarray, fl
 
 
 def matches(original: Cloud, decoded: Cloud, mode: Mode) -> bool:
-    """Is `decoded` all that `mode` promises of `original`? Shares no code with the coding of tiles."""
+    """Is `decoded` all that `mode` promises of `original`?"""
     wanted, _ = reduce(original, mode)
     if _description(wanted) != _description(decoded):
         return False
+    if all(map(np.array_equal, bit_columns(wanted), bit_columns(decoded))):
+        return True
     if keeps_order(wanted, mode):
-        return all(map(np.array_equal, _bit_columns(wanted), _bit_columns(decoded)))
-    expected, found = (_sorted_row_hashes(cloud, mode.geometry_only) for cloud in (wanted, decoded))
-    if mode.geometry_only and len(expected):
+        return False
+    expected, found = (_hashes(cloud, mode.geometry_only) for cloud in (wanted, decoded))
+    if mode.geometry_only and len(expected) > len(found):
+        expected.sort()
         expected = expected[np.append(True, expected[1:] != expected[:-1])]
-    return len(found) == len(decoded) and np.array_equal(expected, found)
+    return len(expected) == len(found) == len(decoded) and bool(expected.sum() == found.sum())
 
 
 def _description(cloud: Cloud) -> tuple[object, ...]:
@@ -75,26 +79,14 @@ def _description(cloud: Cloud) -> tuple[object, ...]:
     return cloud.positions.dtype, types, cloud.layout, np.array([cloud.scale, cloud.offset], float).tobytes()
 
 
-def _bit_columns(cloud: Cloud) -> list[np.ndarray]:
-    return [column.view(f"u{column.itemsize}") for column in (*cloud.positions.T, *cloud.attributes.values())]
-
-
-def _sorted_row_hashes(cloud: Cloud, finite_positions: bool) -> np.ndarray:
-    hashes, filled = np.zeros(len(cloud), np.uint64), 0
+def _hashes(cloud: Cloud, as_set: bool) -> np.ndarray:
+    """A hash of each row. A set of positions holds only finite ones, and -0 is 0."""
+    hashes, filled = np.empty(len(cloud), np.uint64), 0
     for start in range(0, len(cloud), _CHUNK):
-        rows = slice(start, start + _CHUNK)
-        chunk = Cloud(
-            cloud.positions[rows], {name: column[rows] for name, column in cloud.attributes.items()}
-        )
-        if finite_positions:
-            finite = is_finite(chunk.positions)
-            chunk = Cloud((chunk.positions if finite.all() else chunk.positions[finite]) + 0)  # -0 is 0.
-        mixed = hashes[filled : filled + len(chunk)]
+        chunk = take(cloud, slice(start, start + _CHUNK))
+        if as_set:
+            all_finite = np.isfinite(chunk.positions).all()
+            chunk = Cloud(chunk.positions[slice(None) if all_finite else is_finite(chunk.positions)] + 0)
+        hashes[filled : filled + len(chunk)] = row_hashes(chunk)
         filled += len(chunk)
-        for column in _bit_columns(chunk):
-            mixed += column
-            for _ in range(2):
-                mixed ^= mixed >> np.uint64(32)
-                mixed *= np.uint64(0x9E3779B97F4A7C15)
-    hashes[:filled].sort()
     return hashes[:filled]

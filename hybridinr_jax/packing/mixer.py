@@ -4,8 +4,6 @@ Each of six contexts owns a row of 16 logits. Their sum gives the symbol's frequ
 symbol moves the six rows one step down the gradient of its own cost. All of it is integer.
 """
 
-import math
-
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 
@@ -16,9 +14,7 @@ from hybridinr_jax.kernels.vector import LANES, load, maximum, minimum, narrow, 
 CONTEXTS = 6
 ONE = 1 << 16  # A logit that doubles a frequency.
 MOST_BYTES = 96  # More than any one number can take.
-import os
-_A, _B, _C = eval(os.environ.get("RT", "500,10,4"))
-RATES = np.array([_B + _A * _C // (_C + count) for count in range(256)], np.int32)  # In 1,024ths.
+RATES = np.array([8 + 14400 // (48 + uses) for uses in range(256)], np.int32)  # In 1,024ths.
 _LANE = np.arange(LANES, dtype=np.int32)
 U = np.uint64
 
@@ -90,7 +86,9 @@ def code_number(value: int, deep: bool, hashes: tuple, model: tuple, coder: tupl
     size = abs(value)
     wanted, length, symbol = 64 - leading_zeros(size), 0, 15
     while symbol == 15:
-        symbol = _code_symbol(min(wanted - length, 15), min(65 - length, 16), length, hashes, model, coder, decoding)
+        symbol = _code_symbol(
+            min(wanted - length, 15), min(65 - length, 16), length, hashes, model, coder, decoding
+        )
         length += symbol
     if length == 0:
         return 0

@@ -1,10 +1,10 @@
 """The coding of a column of whole numbers, each predicted from four earlier rows and from other columns.
 
 A least-squares fit that follows the data makes the prediction, and `mixer` codes its error. The fit
-uses float64 sums, products and quotients in a fixed order, so it is the same on every machine.
+uses only float64 operations that IEEE 754 defines to the last bit, in a fixed order and never fused,
+so it is the same on every machine.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,44 +14,14 @@ from numba.extending import intrinsic
 
 from hybridinr_jax.kernels.coder import _POSITION, Coder
 from hybridinr_jax.kernels.jit import compiled, inlined
+from hybridinr_jax.packing.evidence import ERROR_ONE, GUIDES, SHARE_ONE, Evidence, Known, References, level
 from hybridinr_jax.packing.mixer import MOST_BYTES, code_number, new_model
 
-GUIDES = 3
 FEATURES = 12
 MEMORIES = (0.0, 0.9, 0.98, 0.995)  # What a fit keeps of its past at each row. The first means no fit.
 _TINY = 1e-30  # Keeps decaying sums away from subnormal numbers, which some processes flush to zero.
+_LARGEST = 2.0**55  # Leaves room to add a few errors up.
 U = np.uint64
-
-
-@dataclass(frozen=True, eq=False)
-class References:
-    """Four earlier rows for each row, likeliest first. Row `n`, which holds zero, stands for none."""
-
-    rows: np.ndarray  # int32 [n, 4]
-    shares: np.ndarray  # float32 [n, 4] or, for all rows alike, [1, 4]: the weights of their mean
-
-
-@dataclass(frozen=True, eq=False)
-class Known:
-    """A column that both sides have, each array with a zero after its last row."""
-
-    index: np.ndarray  # int64 [n + 1]
-    errors: np.ndarray  # float32 [n + 1], of its own prediction
-
-    @staticmethod
-    def of(index: np.ndarray) -> "Known":
-        return Known(np.append(index, 0), np.zeros(len(index) + 1, np.float32))
-
-
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    """What a column is predicted from."""
-
-    references: References
-    memory: int  # into MEMORIES
-    guides: tuple[Known, ...]  # GUIDES columns that vary with it
-    key: np.ndarray  # int64 [n + 1], a column of categories
-    distance: np.ndarray  # float64 [n + 1] from a sensor at the origin, along the known axes; or empty
 
 
 def chain(count: int, lag: int) -> References:
@@ -60,7 +30,7 @@ def chain(count: int, lag: int) -> References:
         (1, 2, 3, 4) if lag == 1 else (lag, 2 * lag, 1, lag + 1)
     )
     rows[: 2 * lag + 2][rows[: 2 * lag + 2] < 0] = count
-    return References(rows, np.array([[0, 1, 0, 0]], np.float32))
+    return References(rows, np.array([[0, SHARE_ONE, 0, 0]], np.uint8))
 
 
 def _run(column: Known, evidence: Evidence, rows: np.ndarray, coder: Coder) -> bool:
@@ -79,7 +49,7 @@ def _run(column: Known, evidence: Evidence, rows: np.ndarray, coder: Coder) -> b
 
 def encode(column: Known, evidence: Evidence, rows: np.ndarray | None = None) -> bytes:
     """Fills `column.errors`. A trial codes only some `rows`."""
-    rows = np.arange(len(column.index) - 1) if rows is None else rows
+    rows = np.arange(evidence.rows) if rows is None else rows
     for room in 12, MOST_BYTES:
         coder = Coder()
         coder.buffer = np.empty(room * len(rows) + MOST_BYTES, np.uint8)
@@ -88,15 +58,15 @@ def encode(column: Known, evidence: Evidence, rows: np.ndarray | None = None) ->
     return coder.finish()
 
 
-def decode(payload: bytes, count: int, evidence: Evidence) -> Known:
-    """Any payload decodes to something, in time proportional to `count`."""
-    column = Known.of(np.zeros(count, np.int64))
-    _run(column, evidence, np.arange(count), Coder(payload))
+def decode(payload: bytes, evidence: Evidence) -> Known:
+    """Any payload decodes to something, in time proportional to the number of rows."""
+    column = Known.blank(evidence.rows)
+    _run(column, evidence, np.arange(evidence.rows), Coder(payload))
     return column
 
 
 def _alone(count: int) -> Evidence:
-    nothing = Known.of(np.zeros(count, np.int64))
+    nothing = Known.blank(count)
     return Evidence(chain(count, 1), 0, (nothing,) * GUIDES, nothing.index, np.empty(0))
 
 
@@ -105,18 +75,17 @@ def encode_series(values: np.ndarray) -> bytes:
 
 
 def decode_series(payload: bytes, count: int) -> np.ndarray:
-    return decode(payload, count, _alone(count)).index[:-1]
+    return decode(payload, _alone(count)).index[:-1]
 
 
 @inlined
-def _level(size: float) -> int:
-    """About twice the logarithm of a size that is not negative."""
-    return np.float32(size + 1.0).view(np.int32) - 0x3F800000 >> 22
+def _signed_level(value: int) -> int:
+    return level(value) if value >= 0 else -level(-value)
 
 
 @inlined
-def _signed_level(value: float) -> int:
-    return _level(value) if value >= 0 else -_level(-value)
+def _bounded(value: float) -> int:
+    return np.int64(min(max(value, -_LARGEST), _LARGEST))
 
 
 @inlined
@@ -133,7 +102,9 @@ def _blend(_: Any, fit: Any, row: Any, keep: Any, other: Any, share: Any) -> Any
         data = context.make_array(fit)(context, builder, values[0]).data
 
         def address(row: Any) -> Any:
-            return builder.bitcast(builder.gep(data, [builder.mul(row, row.type(FEATURES))]), vector.as_pointer())
+            return builder.bitcast(
+                builder.gep(data, [builder.mul(row, row.type(FEATURES))]), vector.as_pointer()
+            )
 
         def product(row: Any, factor: Any) -> Any:
             one = builder.insert_element(vector(None), factor, ir.IntType(32)(0))
@@ -172,7 +143,7 @@ def _code_rows(
     values, errors, rows = column
     references, shares, key, distance = sides
     fit = np.zeros((FEATURES + 3, FEATURES))
-    usual, last, before = 0.0, 0, 0
+    usual, last, before = 0, 0, 0
     for i in rows:
         if not decoding and coder[0][_POSITION] + MOST_BYTES > len(coder[1]):
             return False
@@ -182,15 +153,13 @@ def _code_rows(
         guess = 0.0
         if memory:
             s = min(i, len(shares) - 1)
-            fit[FEATURES, 0] = (
-                shares[s, 1] * np.float64(d1) + shares[s, 2] * np.float64(d2) + shares[s, 3] * np.float64(d3)
-            )
+            fit[FEATURES, 0] = (shares[s, 1] * d1 + shares[s, 2] * d2 + shares[s, 3] * d3) * (1 / SHARE_ONE)
             fit[FEATURES, 1], fit[FEATURES, 2] = d2 - d1, d3 - d2
             for g in range(GUIDES):
                 guide = guides[g]
                 fit[FEATURES, 3 + g] = guide[i] - guide[r0]
                 fit[FEATURES, 6 + g] = guide[r1] - guide[r0]
-                fit[FEATURES, 9 + g] = guide_errors[g][i]
+                fit[FEATURES, 9 + g] = guide_errors[g][i] / ERROR_ONE
             if len(distance):
                 here = distance[i]
                 a, b, c = here / distance[r0], here / distance[r1], here / distance[r2]
@@ -201,38 +170,36 @@ def _code_rows(
                 fit[FEATURES, 11] = (a - b) - (b - c) + d1 + d1 - d2 if steady else 0.0
             for j in range(FEATURES):
                 guess += fit[FEATURES, j] * fit[FEATURES + 1, j]
-            if not abs(guess) < 2.0**62:
+            if not abs(guess) < _LARGEST:
                 guess = 0.0
         step = np.int64(np.rint(guess))
-        e0, e1 = np.float64(errors[r0]), np.float64(errors[r1])
-        near = (
-            2.0 * abs(e0) + abs(e1) + (abs(np.float64(errors[r2])) + abs(np.float64(errors[r3]))) * 0.5
-        ) * 0.25
-        scale = _level(3.0 * near + usual)
-        g0, g1, g2 = (
-            _level(2.0 * abs(guide_errors[0][i])),
-            _level(2.0 * abs(guide_errors[1][i])),
-            _level(abs(guide_errors[2][i])),
-        )
+        e0, e1 = errors[r0], errors[r1]
+        near = 4 * abs(e0) + 2 * abs(e1) + abs(errors[r2]) + abs(errors[r3])
+        scale = level(near + 8 * usual >> 6)
+        g0, g1 = level(abs(guide_errors[0][i]) >> 3), level(abs(guide_errors[1][i]) >> 3)
         category = key[i] * 65599 + key[r0]
-        h0 = _hash(0, scale, _level(usual) >> 1, np.int64((guess - step) * 4.0))
+        h0 = _hash(0, scale, level(usual >> 4) >> 1, np.int64((guess - step) * 4.0))
         h1 = _hash(1, g0, g1 >> 1, scale >> 2)
         h2 = _hash(2, category, scale >> 1, 0)
         if memory:
-            h3 = _hash(3, _signed_level(guess), _signed_level(d1 - guess) >> 1, key[i])
-            h4 = _hash(4, base + step, 0, 0)
-            h5 = _hash(5, _signed_level(e0) >> 1, _signed_level(e1) >> 1, g2 >> 1)
+            g2 = level(abs(guide_errors[2][i]) >> 4)
+            h3 = _hash(3, _signed_level(step) >> 1, _signed_level(_bounded(d1 - guess)) >> 2, 0)
+            h4 = _hash(4, base + step if -1024 < base < 1024 else 0, 0, 0)
+            h5 = _hash(5, _signed_level(e0 >> 4) >> 2, _signed_level(e1 >> 4) >> 2, g2 >> 1)
         else:
             h3 = _hash(3, base * 65599 + d1, d2, d3)
             h4 = _hash(4, base, guides[0][i], key[i])
             h5 = _hash(5, last, before, g0 >> 1)
-        error = code_number(values[i] - base - step, not memory, (h0, h1, h2, h3, h4, h5), model, coder, decoding)
+        error = code_number(
+            values[i] - base - step, not memory, (h0, h1, h2, h3, h4, h5), model, coder, decoding
+        )
         values[i] = base + step + error
-        miss = np.float64(step + error) - guess
-        errors[i] = miss if abs(miss) > 2.0**-20 else 0.0
-        usual += (min(abs(miss), 4.0 * usual + 2.0) - usual) * 0.0625 + _TINY
+        miss = (step + error) - guess
+        errors[i] = _bounded(miss * ERROR_ONE)
+        usual += min(abs(errors[i]), 4 * usual + 2 * ERROR_ONE) - usual + 8 >> 4
         if error:
             last, before = error, last
         if memory and (memory < 0.99 or i & 3 == 0):
-            _refit(fit, miss, 1.0 / (miss * miss + usual * usual + 0.25), memory)
+            spread = usual / ERROR_ONE
+            _refit(fit, miss, 1.0 / (2 * miss * miss + spread * spread + 0.25), memory)
     return True

@@ -6,10 +6,13 @@ import numpy as np
 
 from hybridinr_jax.geometry.octree import KEY_DEPTH, morton_order
 from hybridinr_jax.kernels.jit import compiled
-from hybridinr_jax.packing.model import References, chain
+from hybridinr_jax.packing.evidence import SHARE_ONE, References
+from hybridinr_jax.packing.model import chain
 from hybridinr_jax.packing.quantise import spaced
 
 REACH = 4  # Candidates on each side along the Morton curve.
+_FAR, _ROW_BITS = 1 << 40, 21
+_ROW_MASK = (1 << _ROW_BITS) - 1
 U = np.uint64
 
 
@@ -38,8 +41,7 @@ def nearest(axes: Sequence[np.ndarray]) -> References:
     order = morton_order(cells[:-1] >> 6)
     links = np.full((count + 1, 2), count, np.int32)
     links[order[1:], 0], links[order[:-1], 1] = order[:-1], order[1:]
-    # Unlinking the rows from the last to the first leaves each with its links to earlier rows alone.
-    references = References(np.full((count + 1, 4), count, np.int32), np.empty((count, 4), np.float32))
+    references = References(np.full((count + 1, 4), count, np.int32), np.empty((count, 4), np.uint8))
     _search(
         cells,
         links,
@@ -61,6 +63,9 @@ def _search(
     found: np.ndarray,
 ) -> None:
     count = len(shares)
+    # A candidate is its squared distance and then its inverted row, so that the least is the best.
+    nothing = _FAR << _ROW_BITS | count ^ _ROW_MASK
+    # Unlinking the rows from the last to the first leaves each with its links to earlier rows alone.
     for i in range(count - 1, -1, -1):
         before, after = U(links[i, 0]), U(links[i, 1])
         links[before, 1], links[after, 0] = after, before
@@ -80,9 +85,9 @@ def _search(
         for k in range(4):
             found[2 * REACH + 1 + k] = rows[last, k]
             found[2 * REACH + 5 + k] = rows[last, k] + 1
-        b0 = b1 = b2 = b3 = (1 << 62) + count
+        b0 = b1 = b2 = b3 = nothing
         for c in range(2 * REACH + 13):
-            row = U(found[c] if c < 2 * REACH + 9 else rows[U(b0 & 0x1FFFFF), c - 2 * REACH - 9])
+            row = U(found[c] if c < 2 * REACH + 9 else rows[U(~b0 & _ROW_MASK), c - 2 * REACH - 9])
             row = min(row, U(count))
             square = 0
             for axis in range(3):
@@ -90,14 +95,16 @@ def _search(
                 square += gap * gap
             fresh = (np.int64(row) < i) & (seen[row] != i)
             seen[row] = i
-            entry = min(square, 1 << 40) << 21 | np.int64(row) if fresh else (1 << 62) + count
+            entry = min(square, _FAR - 1) << _ROW_BITS | np.int64(row) ^ _ROW_MASK if fresh else nothing
             b0, entry = min(b0, entry), max(b0, entry)
             b1, entry = min(b1, entry), max(b1, entry)
             b2, b3 = min(b2, entry), min(b3, max(b2, entry))
+        best = b0, b1, b2, b3
         total = 0.0
-        for k, entry in enumerate((b0, b1, b2, b3)):
-            rows[i, k] = entry & 0x1FFFFF
-            shares[i, k] = 1.0 / ((entry >> 21) + 1.0)
-            total += shares[i, k]
-        for k in range(4):
-            shares[i, k] /= total
+        for entry in best:
+            total += 1.0 / ((entry >> _ROW_BITS) + 1)
+        for k, entry in enumerate(best):
+            rows[i, k], shares[i, k] = (
+                ~entry & _ROW_MASK,
+                SHARE_ONE / (((entry >> _ROW_BITS) + 1) * total) + 0.5,
+            )

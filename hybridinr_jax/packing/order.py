@@ -30,15 +30,16 @@ def _disorder(cells: np.ndarray, sort: int) -> float:
     return np.log2(1 + np.abs(np.diff(_sorted_rows(cells, sort)) - 1)).sum()
 
 
-def write_order(out: Writer, cells: np.ndarray) -> None:
-    """Enough to rebuild the uint32 `cells` [n, 3] from the distinct ones in Morton order."""
-    rows = morton_order(cells)
-    x, y, z = (np.diff(axis[rows]) for axis in cells.T)
-    copies = np.diff(np.flatnonzero(np.r_[True, x | y | z != 0, True])) - 1
+def write_order(out: Writer, cells: np.ndarray, distinct: int) -> None:
+    """Enough to rebuild the uint32 `cells` [n, 3] from the `distinct` ones in Morton order."""
+    copies = np.empty(0, np.int64)
+    if distinct < len(cells):
+        x, y, z = (np.diff(axis) for axis in cells[morton_order(cells)].T)
+        copies = np.diff(np.flatnonzero(np.r_[True, x | y | z != 0, True])) - 1
     out.sparse(copies, copies > 0)
     blocks = [cells[len(cells) * quarter // 4 :][:_SAMPLE] for quarter in (0, 2)]
     sort = min(range(len(SORTS)), key=lambda sort: sum(_disorder(block, sort) for block in blocks))
-    rows = _sorted_rows(cells, sort) if sort else rows
+    rows = _sorted_rows(cells, sort)
     if (np.diff(rows) > 0).all():
         out.count(2 * sort)
     else:

@@ -13,10 +13,10 @@ _SAMPLE = 512
 @dataclass(frozen=True, eq=False)
 class Quantised:
     grid: Grid
-    index: np.ndarray  # int64 [n]
+    index: np.ndarray  # int64 [n], or the uint32 cells of an octree
     values: np.ndarray  # [n], in the column's own type
 
-    def take(self, rows: np.ndarray) -> "Quantised":
+    def take(self, rows: np.ndarray | slice) -> "Quantised":
         return Quantised(self.grid, self.index[rows], self.values[rows])
 
 

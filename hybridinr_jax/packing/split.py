@@ -18,6 +18,8 @@ def split(positions: np.ndarray, limit: int, ordered: bool, distinct: bool) -> l
 
     With `distinct`, those are left out and equal positions never land in two tiles.
     """
+    if len(positions) <= limit and np.isfinite(positions).all():
+        return [np.arange(len(positions), dtype=np.uint32)] if len(positions) else []
     finite, rows = is_finite(positions), np.arange(len(positions), dtype=np.uint32)
     strays = rows[:0] if distinct else rows[~finite]
     tiles, pending = [], [rows[finite]]

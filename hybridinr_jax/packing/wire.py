@@ -4,12 +4,14 @@ import struct
 
 import numpy as np
 import zstandard
-from pcodec import ChunkConfig, standalone
+from pcodec import ChunkConfig, DeltaSpec, ModeSpec, standalone
 
 from hybridinr_jax.errors import CodecError
 
 FEW = 16  # Shorter arrays are stored as they are: pcodec's own header would outweigh them.
 _PIECE = 1 << 22
+_ANY = ChunkConfig(enable_8_bit=True)
+_NOISE = ChunkConfig(mode_spec=ModeSpec.classic(), delta_spec=DeltaSpec.no_op())
 
 
 def check(condition: object, what: str) -> None:
@@ -43,12 +45,10 @@ class Writer(bytearray):
         if data:
             self.blob(min(data, smaller, key=len))
 
-    def array(self, values: np.ndarray) -> None:
-        """A 1-D array whose length and type the reader will know."""
+    def array(self, values: np.ndarray, noise: bool = False) -> None:
+        """A 1-D array whose length and type the reader will know. In `noise`, no pattern is sought."""
         if len(values) >= FEW:
-            self.blob(
-                standalone.simple_compress(np.require(values, None, "CAW"), ChunkConfig(enable_8_bit=True))
-            )
+            self.blob(standalone.simple_compress(np.require(values, None, "CAW"), _NOISE if noise else _ANY))
         else:
             for value in values.view(f"i{values.itemsize}").tolist():
                 self.integer(value)

@@ -1,0 +1,125 @@
+"""The quick coding of a column of a dense cloud, whose octree takes too little time to hide `model`'s.
+
+A row is predicted by the mean of the earlier rows in touching cells, and by the errors of two other
+columns. Its error joins one of a few arrays, by how large it is likely to be, and pcodec codes those.
+"""
+
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+
+from hybridinr_jax.kernels.jit import compiled
+from hybridinr_jax.packing.evidence import ERROR_ONE, SHARE_ONE, Evidence, Known, References, level
+from hybridinr_jax.packing.quantise import spaced
+from hybridinr_jax.packing.wire import Reader, Writer, check
+
+LEVELS = 20
+WEIGHT_ONE = 256
+_SLOTS = 1 << 16
+_KEY_MASK, _ROW_BITS = (1 << 42) - 1, 20
+_STRIDES = ((1 << 29) + 49471, (1 << 16) + 37345, 1)  # Their low bits spread a surface over the slots.
+_OFFSETS = np.array(
+    [step for axes in (1, 2) for step in product((-1, 0, 1), repeat=3) if sum(map(abs, step)) == axes]
+)
+_FACES = 6
+_NO_CURSORS = np.empty(0, np.int64)
+U = np.uint64
+
+
+def touching(axes: Sequence[np.ndarray]) -> References:
+    """Up to four earlier rows whose indices (int64 [n]) are a step away: across faces, then edges."""
+    count = len(axes[0])
+    keys = np.zeros(count, np.int64)
+    for axis, stride in zip(axes, _STRIDES, strict=True):
+        keys += axis * stride
+    references = References(np.empty((count, 4), np.int32), np.empty((count, 4), np.uint8))
+    _search(keys, _OFFSETS @ _STRIDES, np.full(_SLOTS, -1), references.rows, references.shares)
+    return references
+
+
+@compiled
+def _search(
+    keys: np.ndarray, steps: np.ndarray, slots: np.ndarray, rows: np.ndarray, shares: np.ndarray
+) -> None:
+    found = np.zeros(len(_OFFSETS) + 1, np.int32)
+    for i in range(len(keys)):
+        key, count, faces = keys[i] & _KEY_MASK, U(0), U(0)
+        for k in range(len(_OFFSETS)):
+            wanted = key + steps[k] & _KEY_MASK
+            entry = slots[U(wanted & _SLOTS - 1)]
+            found[count] = entry & (1 << _ROW_BITS) - 1
+            count += U(entry >> _ROW_BITS == wanted)
+            faces = count if k < _FACES else faces
+        slots[U(key & _SLOTS - 1)] = key << _ROW_BITS | i
+        used, heavy = min(np.int64(count), 4), min(np.int64(faces), 4)
+        first = found[0] if used else i - 1 if i else len(keys)
+        unit = SHARE_ONE // max(used + 3 * heavy, 1)
+        for k in range(4):
+            rows[i, k] = found[k] if k < used else first
+            shares[i, k] = unit * ((k < used) + 3 * (k < heavy))
+
+
+def write_adjacent(out: Writer, column: Known, evidence: Evidence) -> None:
+    """Fills `column.errors`. The indices must fit int32."""
+    residuals, groups = np.empty(evidence.rows, np.int32), np.empty(evidence.rows, np.uint8)
+    weights = np.zeros(2, np.int64)
+    _run(column, evidence, weights, (residuals, groups, _NO_CURSORS))
+    sample = spaced(np.arange(evidence.rows), 4096)
+    known = np.stack([guide.errors[sample] for guide in evidence.guides[:2]], axis=1).astype(float)
+    if known.any():
+        trust = (np.abs(known).sum(axis=1) + np.abs(column.errors[sample]) + 4 * ERROR_ONE) ** -0.5
+        fitted = np.linalg.lstsq(known * trust[:, None], column.errors[sample] * trust, rcond=1e-3)[0]
+        weights = np.rint(fitted * WEIGHT_ONE).astype(np.int64)
+        _run(column, evidence, weights, (residuals, groups, _NO_CURSORS))
+    for weight in weights.tolist():
+        out.integer(weight)
+    ends = np.cumsum(np.bincount(groups, minlength=2 * LEVELS))
+    for members in np.split(residuals[np.argsort(groups, kind="stable")], ends[:-1]):
+        out.count(len(members))
+        out.array(members, noise=True)
+
+
+def read_adjacent(source: Reader, evidence: Evidence) -> Known:
+    weights, arrays, ends = np.array([source.integer(), source.integer()], np.int64), [], [0]
+    for _ in range(2 * LEVELS):
+        arrays.append(source.array(source.count(evidence.rows - ends[-1]), np.int32))
+        ends.append(ends[-1] + len(arrays[-1]))
+    check(ends[-1] == evidence.rows, "column")
+    column, cursors = Known.blank(evidence.rows), np.array(ends[:-1], np.int64)
+    _run(column, evidence, weights, (np.concatenate(arrays), np.empty(0, np.uint8), cursors))
+    check(cursors.tolist() == ends[1:], "column")
+    return column
+
+
+def _run(column: Known, evidence: Evidence, weights: np.ndarray, coded: tuple[np.ndarray, ...]) -> None:
+    references, (first, second, _) = evidence.references, evidence.guides
+    sides = references.rows, references.shares, first.errors, second.errors, weights
+    _code_rows(column.index, column.errors, sides, coded)
+
+
+@compiled
+def _code_rows(values: np.ndarray, errors: np.ndarray, sides: tuple, coded: tuple) -> None:
+    """With cursors into the grouped residuals, decode. With none, fill the residuals and their groups."""
+    rows, shares, first, second, weights = sides
+    residuals, groups, cursors = coded
+    for i in range(len(rows)):
+        base, mean, activity = values[U(rows[i, 0])], 0, 2 * abs(first[i]) + abs(second[i])
+        for k in range(4):
+            row = U(rows[i, k])
+            mean += shares[i, k] * (values[row] - base)
+            activity += abs(errors[row])
+        guess = mean * ERROR_ONE // SHARE_ONE + (weights[0] * first[i] + weights[1] * second[i]) // WEIGHT_ONE
+        step = (guess + ERROR_ONE // 2) // ERROR_ONE
+        fraction = guess - step * ERROR_ONE
+        sign = 1 | fraction >> 63
+        group = 2 * min(level(activity // ERROR_ONE & 0xFFFFFFFF), LEVELS - 1) + (
+            abs(fraction) > ERROR_ONE // 4
+        )
+        if len(cursors):
+            at = cursors[U(group)]
+            cursors[U(group)] = at + 1
+            values[i] = np.int32(base + step + sign * residuals[U(min(at, len(rows) - 1))])
+        else:
+            residuals[i], groups[i] = sign * (values[i] - base - step), group
+        errors[i] = (values[i] - base) * ERROR_ONE - guess
