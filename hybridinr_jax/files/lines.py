@@ -56,9 +56,8 @@ def _next_cell(text: np.ndarray, at: int, delimiter: int) -> tuple[int, int, int
         at = closing if closing < size else at
     while at < size:
         byte = text[index(at)]
-        if (byte == delimiter) | (byte <= CR) and (
-            byte == delimiter or _ends_line(byte) or (byte == TAB and delimiter == SPACE)
-        ):
+        # Digits lie above CR, which spares them the last three tests.
+        if byte == delimiter or (byte <= CR and (_ends_line(byte) or (byte == TAB and delimiter == SPACE))):
             break
         at += 1
     stop = at

@@ -70,16 +70,24 @@ def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
         cloud = records.read(data, start, vertex.count, vertex.record)
         end = start + vertex.count * vertex.record.itemsize
     details = Details(bytes(data[:size]), text, bytes(data[size:start]), bytes(data[end:]), lists)
-    return replace(cloud, layout=Layout(format, msgpack.encode(details), pinned=bool(header.others)))
+    if details == Details(_usual_header(cloud, text), text):  # a small frame would feel its bytes
+        details = Details(text=text)
+    return replace(cloud, layout=_layout(details, pinned=bool(header.others)))
+
+
+def _layout(details: Details, pinned: bool = False) -> Layout:
+    return Layout("ply", msgpack.encode(details) if any(details) else b"", pinned)
+
+
+def _usual_header(cloud: Cloud, text: Table | None) -> bytes:
+    if text:
+        return ply_header.new(len(cloud), text.record, "ascii")
+    return ply_header.new(len(cloud), records.record_of(cloud))
 
 
 def _details(cloud: Cloud) -> Details:
     details = msgpack.decode(cloud.layout.data, type=Details) if cloud.layout.data else Details()
-    if details.header:
-        return details
-    if details.text:
-        return details._replace(header=ply_header.new(len(cloud), details.text.record, "ascii"))
-    return details._replace(header=ply_header.new(len(cloud), records.record_of(cloud)))
+    return details._replace(header=details.header or _usual_header(cloud, details.text))
 
 
 def write(cloud: Cloud, format: str) -> Iterator[Buffer]:
@@ -111,7 +119,7 @@ def is_identical(cloud: Cloud) -> bool:
 
 def geometry_only(cloud: Cloud) -> Layout:
     text = _details(cloud).text
-    return Layout("ply", msgpack.encode((b"", spelling.geometry_only(text))) if text else b"")
+    return _layout(Details(text=text and spelling.geometry_only(text)))
 
 
 def plain(cloud: Cloud) -> Cloud:

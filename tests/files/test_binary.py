@@ -197,3 +197,7 @@ def test_companions_are_known_by_name():
     clouds = ["a/000001.bin", "Scan.PLY", "poses.ply", "site.txt", "labelled.csv"]
     others = ["calib.txt", "poses/00.txt", "label_2/000001.txt", "README.txt", "a.prj", "frame-0.pose.txt"]
     assert [name for name in clouds + others if files.holds_points(PurePath(name))] == clouds
+
+
+def test_a_ply_header_that_says_only_what_the_columns_do_takes_no_room():
+    assert files.read(ply(rows(red="u1")), ".ply").layout.data == b""
