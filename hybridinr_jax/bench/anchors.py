@@ -97,7 +97,9 @@ def draco_whole(frames: FrameSet) -> Measurement | None:
     def decode(stream: Path, back: Path) -> None:
         cloud = DracoPy.decode(stream.read_bytes())
         with back.open("wb") as file:
-            np.savez(file, points=cloud.points, **{a["name"]: a["data"] for a in cloud.attributes if a["name"]})
+            np.savez(
+                file, points=cloud.points, **{a["name"]: a["data"] for a in cloud.attributes if a["name"]}
+            )
 
     def check(frame: Path, back: Path) -> None:
         cloud = files.read(frame)

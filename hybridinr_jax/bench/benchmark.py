@@ -14,11 +14,11 @@ from hybridinr_jax.bench.measurement import DRACO, GPCC, Measurement, measured
 from hybridinr_jax.bench.results import Journal
 from hybridinr_jax.bench.sets import FrameSet, generated, scratch
 from hybridinr_jax.configs import presets
-from hybridinr_jax.geometry.model import named, shipped_names
+from hybridinr_jax.geometry.model import named
 
 FURTHER_FRAMES = 8
 QUICK_PRESETS = "fast", "default"  # The others take too long to encode more than once.
-WARM_UP_POINTS = 60_000  # enough for overfitting and for lanes to run
+WARM_UP_POINTS = 100_000  # enough for overfitting and for lanes to run
 
 
 @dataclass(frozen=True)
@@ -44,27 +44,28 @@ def measure(sets: Sequence[FrameSet], plan: Plan, journal: Journal) -> None:
             with scratch() as folder:
                 stream = folder / "stream.hpc"
                 for cpu in plan.cpus:
-                    again = cpu == Cpu.ONE and frames is longest and preset in QUICK_PRESETS
                     label = f"{frames.name}, {preset}, {cpu}"
-                    journal.measure(label, _commands, frames, preset, cpu, stream, again, plan)
+                    journal.measure(label, _commands, frames, preset, cpu, stream, frames is longest, plan)
 
 
-def _commands(frames: FrameSet, preset: str, cpu: Cpu, stream: Path, again: bool, plan: Plan) -> Measurement:
-    """Encodes only if there is no stream yet, or to time it `again` on this CPU."""
+def _commands(
+    frames: FrameSet, preset: str, cpu: Cpu, stream: Path, longest: bool, plan: Plan
+) -> Measurement:
+    """The first CPU makes the stream. On the others, only the longest set's whole commands are timed."""
+    first, encode = not stream.exists(), None
     kept = plan.streams / _stream_name(frames, preset) if plan.streams else None
-    if kept and kept.exists() and not plan.busy:
+    if first and kept and kept.exists() and not plan.busy:
         shutil.copyfile(kept, stream)
-    encode = None
-    if again or not stream.exists():
-        warm_encoder(preset)
+    elif first or (longest and cpu == Cpu.ONE and preset in QUICK_PRESETS):
+        if not plan.busy:
+            warm_encoder(preset)
         encode = encode_set(frames, stream, f"--preset={preset}", cpu=cpu)
         if kept and plan.busy:
             shutil.copyfile(stream, kept.with_suffix(".partial")).replace(kept)
-    # The second call goes first, which also fills the caches for the whole command.
-    further = None if plan.busy and cpu == Cpu.ALL else _further_frame_seconds(frames, stream, cpu)
-    return measured(
-        frames, preset, cpu, stream.stat().st_size, encode, decode_set(frames, stream, cpu), further
-    )
+    # Further frames go first, which also fills the caches for the whole command.
+    further = None if plan.busy and first else _further_frame_seconds(frames, stream, cpu)
+    decode = decode_set(frames, stream, cpu) if first or longest else None
+    return measured(frames, preset, cpu, stream.stat().st_size, encode, decode, further)
 
 
 def encode_set(frames: FrameSet, stream: Path, *options: str, cpu: Cpu = Cpu.ALL) -> Cost:
@@ -102,7 +103,5 @@ def _stream_name(frames: FrameSet, preset: str) -> str:
     config = presets.get_config(preset)
     settings = config.to_json_best_effort(sort_keys=True), [named(name).hash for name in config.models]
     sources = [frame.name for frame in frames.frames], frames.counts, frames.grid
-    digest = xxhash.xxh3_64_hexdigest(
-        repr((sources, settings, [m.hash for m in map(named, shipped_names())])).encode()
-    )
+    digest = xxhash.xxh3_64_hexdigest(repr((sources, settings)).encode())
     return f"{frames.name.replace('/', '-')}.{preset}.{digest}.hpc"

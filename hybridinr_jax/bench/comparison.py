@@ -29,7 +29,9 @@ class Comparison:
     """Sizes hold on any machine, so they come from any run. Times come only from quiet ones."""
 
     def __init__(self, runs: Runs) -> None:
-        by_age = sorted(newest(runs), key=lambda pair: (pair[0].started, pair[1].cpu == Cpu.ALL))
+        by_age = sorted(
+            newest(runs, lambda _, m: m.decode), key=lambda pair: (pair[0].started, pair[1].cpu == Cpu.ALL)
+        )
         self.latest = {(m.set, m.codec): m for _, m in by_age}
         self.sets = _ordered((name for name, _ in self.latest), targets.SIZES)
         self.codecs = _ordered((codec for _, codec in self.latest), (*targets.PRESETS, "paper", GPCC))
@@ -58,12 +60,12 @@ def _anchor(run: Run[Measurement], m: Measurement) -> Measurement | None:
 
 
 def _ratios(m: Measurement, anchor: Measurement | None) -> Times:
-    assert anchor and anchor.encode
+    assert anchor and anchor.encode and anchor.decode
     share = m.points / anchor.points
     decode = anchor.decode.seconds * share
     return Times(
         m.encode.seconds / (anchor.encode.seconds * share) if m.encode else None,
-        m.decode.seconds / decode,
+        m.decode.seconds / decode if m.decode else None,
         m.further_frame_seconds and m.further_frame_seconds * m.frames / decode,
     )
 
@@ -127,14 +129,14 @@ def _further_frames(results: Comparison) -> str:
         goals = [targets.target(name, p).further_frame if cpu == Cpu.ALL else None for p, cpu in columns]
         if any(values):
             rows.append([name, *(figure(value, 2, goal) for value, goal in zip(values, goals, strict=True))])
-    return table(["set", *(p if cpu == Cpu.ALL else CPU_NAMES[cpu] for p, cpu in columns)], rows)
+    return table(["set", *(p if cpu == Cpu.ALL else f"{p}, {CPU_NAMES[cpu]}" for p, cpu in columns)], rows)
 
 
 def _single_clouds(results: Comparison) -> str:
     rows = []
     for name in results.sets:
         m = results.timed.get((name, "default", Cpu.ALL))
-        if m and m.frames == 1 and m.further_frame_seconds:
+        if m and m.decode and m.frames == 1 and m.further_frame_seconds:
             encode, decode = targets.one_cloud_seconds(m.points, m.further_frame_seconds)
             seconds = m.encode.seconds if m.encode else None
             rows.append(
@@ -200,7 +202,7 @@ def draw(runs: Runs, path: Path) -> None:
         grid[1, 0].set_ylabel("size ÷ G-PCC's")
         if grid[1, 1].get_legend_handles_labels()[0]:
             grid[1, 1].legend(loc="best")
-        drawn.suptitle(f"Lossless geometry of {name}: {anchor.frames} frames, {anchor.points:,} points")
+        drawn.suptitle(f"Lossless geometry of {name}: {anchor.points:,} points")
 
 
 def _point(axes: Any, time: float | None, size: float, label: str, colour: str) -> None:

@@ -7,13 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from hybridinr_jax import api
+from hybridinr_jax import api, files
 from hybridinr_jax.bench import plots
 from hybridinr_jax.bench.machine import Cost, time_warm_call
 from hybridinr_jax.bench.markdown import MISSING, figure, table
 from hybridinr_jax.bench.results import Journal, Run, newest
 from hybridinr_jax.bench.sets import FrameSet, scratch
 from hybridinr_jax.bench.variants import Variant, check_stream
+from hybridinr_jax.packing.frame import pack
+from hybridinr_jax.packing.types import Mode
 
 Curve = Sequence[tuple[float, float]]  # seconds and bits a point
 
@@ -65,12 +67,30 @@ def measure(
 
 def _point(frames: FrameSet, variant: Variant, steps: int) -> Point:
     what = frames.name, variant.name, steps, len(frames.frames), frames.points
+    if variant.is_float:
+        bits: list[float] = []
+        cost = time_warm_call(lambda: bits.append(_estimated_bits(frames, variant.with_steps(steps))))
+        return Point(*what, bits[-1] / 8, 0, 0, cost, estimate=True)
     with scratch() as folder:
         stream = folder / "stream.hpc"
         cost = time_warm_call(partial(variant.with_steps(steps).encode, frames, stream))
         check_stream(frames, stream)
         info = api.info(stream)
     return Point(*what, info.bytes - info.parts.model, info.parts.enhancement, info.parts.model, cost)
+
+
+def _estimated_bits(frames: FrameSet, variant: Variant) -> float:
+    from hybridinr_jax.training.estimate import estimate
+
+    assert variant.model
+    bits, size = 0.0, variant.config.gopc
+    for start in range(0, len(frames.frames), size):
+        packed = (
+            pack(files.read(frame), Mode(geometry_only=True)) for frame in frames.frames[start : start + size]
+        )
+        octrees = [tile.octree for frame in packed for tile in frame.tiles if tile.octree]
+        bits += estimate(octrees, variant.config, variant.model)
+    return bits
 
 
 def tb_rate(curve: Curve, anchor: Curve) -> float | None:
@@ -128,7 +148,7 @@ def tables(name: str, runs: Sequence[Run[Point]]) -> dict[str, str]:
                 max(p.model_bytes for p in points),
             )
             apart = [
-                figure(points[-1].enhancement_bytes, 0),
+                figure(points[-1].enhancement_bytes or None, 0),
                 figure(model or None, 0),
                 figure(compiling or None, 1),
             ]

@@ -52,10 +52,10 @@ def measure(frames: FrameSet, variant: Variant) -> Histogram:
 
 def chances(logits: np.ndarray, values: np.ndarray) -> np.ndarray:
     """How likely a tensor's stored logits make each of these integers."""
-    sizes = range(abs(values).max() + 1)
-    nats = logits.astype(float).take(sizes, mode="clip") * enhancement.LOGIT_GRAIN / LOGIT_ONE
+    sizes = np.minimum(np.arange(int(abs(values).max()) + 1), enhancement.CHANCES - 1)
+    nats = logits[sizes].astype(float) * enhancement.LOGIT_GRAIN / LOGIT_ONE
     at_least = np.cumprod([1, *1 / (1 + np.exp(-nats))])
-    return -np.diff(at_least)[abs(values)] / np.where(values, 2, 1)
+    return -np.diff(at_least)[abs(values).astype(int)] / np.where(values, 2, 1)
 
 
 def _first_enhancement(stream: Path) -> tuple[Model, bytes]:

@@ -35,24 +35,23 @@ def load(folder: Path, name: str) -> list[results.Run]:
     return results.load(folder / f"{name}.json", KINDS[name].row_type)
 
 
-def publish(folder: Path, name: str) -> dict[str, str]:
-    """Draw a kind's figure beside its JSON, and give its tables."""
+def draw(folder: Path, name: str) -> None:
+    """Put a kind's figure beside its JSON."""
     kind, runs = KINDS[name], load(folder, name)
     if kind.draw and results.newest(runs):
         kind.draw(runs, folder / f"{name}.png")
-    return kind.tables(runs)
 
 
-def publish_all(folder: Path) -> dict[str, str]:
-    """Every figure and table, and one more table of the hardware and of what failed."""
-    tables = {title: text for name in KINDS for title, text in publish(folder, name).items()}
-    runs = {name: load(folder, name) for name in KINDS}
-    machines: dict[str, dict[str, None]] = {}
-    for name, own in runs.items():
-        for run, _ in results.newest(own):
-            machines.setdefault(str(run.hardware), {})[f"{name}.json"] = None
-    failures = [item for own in runs.values() for item in results.open_failures(own).items()]
-    hardware = table(
-        ["machine", "results"], ([machine, ", ".join(names)] for machine, names in machines.items())
-    )
-    return tables | {"hardware": f"{hardware}\n\n{table(['failed', 'cause'], failures)}".strip()}
+def all_tables(folder: Path) -> dict[str, str]:
+    """Those of every kind, and one more of the hardware and of what failed."""
+    tables: dict[str, str] = {}
+    failures: dict[str, str] = {}
+    machines: dict[str, list[str]] = {}
+    for name, kind in KINDS.items():
+        runs = load(folder, name)
+        tables |= kind.tables(runs)
+        failures |= {f"{name}: {label}": cause for label, cause in results.open_failures(runs).items()}
+        for machine in dict.fromkeys(str(run.hardware) for run, _ in results.newest(runs)):
+            machines.setdefault(machine, []).append(name)
+    hardware = table(["machine", "results"], ((key, ", ".join(names)) for key, names in machines.items()))
+    return tables | {"hardware": f"{hardware}\n\n{table(['failed', 'cause'], failures.items())}".strip()}

@@ -65,7 +65,7 @@ class Checks:
         ]
 
     def first_command(self) -> list[Figure]:
-        cloud = generated(self.folder, max(self.points // 100, WARM_UP_POINTS))
+        cloud = generated(self.folder, WARM_UP_POINTS)
         command = "encode", *cloud.frames, "--force", f"--output={self.folder / 'first.hpc'}"
         environment = {"HYBRIDINR_CACHE": str(self.folder / "cache")}
         cold, warm = (time_codec(*command, environment=environment) for _ in range(2))

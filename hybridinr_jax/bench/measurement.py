@@ -22,7 +22,7 @@ class Measurement:
     cpu: Cpu
     bytes: int
     encode: Cost | None  # None if the stream came from another run
-    decode: Cost
+    decode: Cost | None  # None if only further frames were timed
     further_frame_seconds: float | None  # to decode a frame of mean size once the process has started
 
     @property
@@ -36,7 +36,7 @@ def measured(
     cpu: Cpu,
     size: int,
     encode: Cost | None,
-    decode: Cost,
+    decode: Cost | None,
     further_frame_seconds: float | None = None,
 ) -> Measurement:
     source = frames.name, frames.grid, len(frames.frames), frames.points, frames.frames[0].suffix.lower()

@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 
 WIDTH, HEIGHT, GAP = 1100, 840, 30  # pixels
 FLAT = 0.4  # A cloud this much thinner in z than across is ground, and is seen from above.
-MAX_DOT = 9  # pixels
+MAX_DOT, SMOOTHING = 9, 1.5  # pixels
 
 
 def picture(positions: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -27,17 +27,17 @@ def picture(positions: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.n
         pixels = (points @ view.T - (*low, 0)) * zoom
         panels.append(_splat(pixels, values, (int(sizes[:, 1].max() * zoom), int(size[0] * zoom) + GAP), dot))
     mean, depth = np.concatenate(panels, axis=2)[:, ::-1, :-GAP]
-    return mean, _light(depth, dot)
+    return _smoothed(mean), _light(depth, dot)
 
 
 def _views(sample: np.ndarray) -> list[np.ndarray]:
-    """Rotations whose rows point right, up and away. Ground has z up; of anything else, a long axis is."""
+    """Rotations whose rows point right, up and away. Scans have z up, and standing people mostly y."""
     x, y, z = extent = np.subtract(*np.percentile(sample, (99, 1), axis=0))
     if z < FLAT * min(x, y):
         return [_rotation(up=2, turn=25 + 90 * (y > x), tilt=50)]
-    up = 2 if z == extent.max() and z > 1.3 * y else 1
-    tall = extent[up] > 1.3 * np.delete(extent, up).max()
-    return [_rotation(up, turn, tilt=8) for turn in ((0, 180) if tall else (20,))]
+    up = 1 if y > 1.3 * max(x, z) else 2
+    count = int(np.clip(1.4 * extent[up] / (np.delete(extent, up).max() or 1), 1, 3))  # as many as fit
+    return [_rotation(up, turn, tilt=6) for turn in ((20,), (0, 180), (0, 90, 180))[count - 1]]
 
 
 def _rotation(up: int, turn: float, tilt: float) -> np.ndarray:
@@ -80,9 +80,18 @@ def _splat(pixels: np.ndarray, values: np.ndarray, shape: tuple[int, int], dot: 
     return np.array(totals) / np.where(count > 0.5 / dot**2, count, np.nan)
 
 
+def _smoothed(image: np.ndarray) -> np.ndarray:
+    """Single points vary too much for the eye to judge a region."""
+    known = ~np.isnan(image)
+    total, weight = (
+        ndimage.gaussian_filter(plane, SMOOTHING) for plane in (np.nan_to_num(image), 1.0 * known)
+    )
+    return total / np.where(known, weight, np.nan)
+
+
 def _light(depth: np.ndarray, dot: int) -> np.ndarray:
     """Darker where a pixel lies behind those around it, which shows slopes and edges without normals."""
     behind = np.zeros(depth.shape)
     for shift in (dot, 0), (-dot, 0), (0, dot), (0, -dot):
         behind += np.nan_to_num(depth - np.roll(depth, shift, (0, 1))).clip(0, 6 * dot) / dot
-    return 0.5 + 0.5 * np.exp(-behind / 5)
+    return 0.45 + 0.55 * np.exp(-behind / 4)

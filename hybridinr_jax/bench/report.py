@@ -5,10 +5,9 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 
 from hybridinr_jax import api, files
@@ -24,7 +23,7 @@ from hybridinr_jax.stream.summary import Info
 
 MAX_POINTS = 4_000_000  # drawn; a larger frame is thinned
 EVERYWHERE = (-np.inf, -np.inf, -np.inf), (np.inf, np.inf, np.inf)
-COLOUR_MAP = "turbo"
+CHEAP_TO_DEAR = "#27489c", "#3f97c9", "#a5d3c4", "#f6d55c", "#ee8433", "#c2203a"  # all show on white
 
 
 @dataclass(frozen=True)
@@ -91,6 +90,7 @@ def report(stream: Path, output: Path, frame: int = 0) -> None:
             if not len(costs.bits):
                 raise CodecError("it has no finite point to draw; choose another --frame")
     with plots.drawing(output, 13, 7.6) as figure:
+        figure.set_layout_engine("constrained", h_pad=0.09, w_pad=0.12)
         count = f"{info.frames:,} frames, " * (info.frames > 1) + f"{info.points:,} points"
         size = f"{info.bytes:,} bytes, {info.bits_per_point:.3f} bits a point"
         figure.suptitle(
@@ -111,17 +111,19 @@ def _draw_cloud(axes: Any, costs: FrameCosts, name: str) -> None:
     bits, light = render.picture(costs.positions, costs.bits)
     low, high = np.nanpercentile(bits, (1, 98))
     scale = Normalize(low, high) if high > 1.01 * low else Normalize(0, 2 * high or 1)
-    colours = matplotlib.colors.ListedColormap(matplotlib.colormaps[COLOUR_MAP](np.linspace(0.08, 0.95, 256)))
+    colours = LinearSegmentedColormap.from_list("cost", CHEAP_TO_DEAR)
     image = np.where(
         np.isnan(bits)[..., None], 1, colours(scale(np.nan_to_num(bits)))[..., :3] * light[..., None]
     )
     axes.imshow(image)
     axes.set_axis_off()
-    axes.set_title(f"What each position cost in {name}")
     bar = axes.figure.colorbar(
         ScalarMappable(scale, colours), ax=axes, location="bottom", shrink=0.5, aspect=35, pad=0.01
     )
-    bar.set_label("bits a point")
+    even = (
+        "" if costs.bits_by_scale else "\nIt has no octree, so only the mean is known; try --geometry-only."
+    )
+    bar.set_label(f"Bits that each position cost in {name}{even}")
     bar.outline.set_visible(False)
 
 
@@ -131,7 +133,7 @@ def _draw_scales(axes: Any, bpp: np.ndarray) -> None:
     axes.bar_label(axes.bar(range(len(bpp)), bpp), labelled, size=8, padding=1)
     axes.set(title="This frame's octree, by scale", xlabel="scale, from the finest", ylabel="bits a point")
     axes.locator_params(axis="x", integer=True)
-    axes.margins(x=0.01, y=0.12)
+    axes.margins(x=0.02, y=0.12)
 
 
 def _draw_parts(axes: Any, info: Info) -> None:
@@ -143,7 +145,9 @@ def _draw_parts(axes: Any, info: Info) -> None:
         bars, [f"{size:,}  ({size / info.bytes:.1%})" for size in parts.values()], padding=4, size=8.5
     )
     axes.set(title="The stream's bytes, by part", xticks=[], xlim=(0, 1.7 * max(parts.values())))
-    axes.set_ylim(min(len(parts) - 5, 0) - 0.6, len(parts) - 0.4)  # A few bars stay thin.
+    axes.set_ylim(
+        min(len(parts) - 16 // len(axes.figure.axes), 0) - 0.6, len(parts) - 0.4
+    )  # A few bars stay thin.
     axes.spines[:].set_visible(False)
     axes.tick_params(left=False)
 
@@ -151,8 +155,8 @@ def _draw_parts(axes: Any, info: Info) -> None:
 def _draw_frames(axes: Any, info: Info, chosen: int) -> None:
     bpp = [8 * e.bytes / e.points if e.points else np.nan for e in info.entries if e.kind == "frame"]
     axes.plot(bpp, ".-" if len(bpp) < 100 else "-", lw=1)
-    axes.plot(chosen % len(bpp), bpp[chosen], "o", label="drawn")
-    axes.set(title="By frame", xlabel="frame", ylabel="bits a point")
+    axes.plot(chosen % len(bpp), bpp[chosen], "o", label="the frame drawn")
+    axes.set(title="By frame", xlabel="frame", ylabel="bits a point", ylim=(0, 1.3 * np.nanmax(bpp)))
     axes.locator_params(axis="x", integer=True)
     axes.grid(axis="y")
-    axes.legend()
+    axes.legend(loc="lower right")

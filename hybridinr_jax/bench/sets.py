@@ -59,7 +59,7 @@ def find_sets(data: Path, names: Sequence[str] = (), frames: int | None = None) 
             groups[path.parent, re.sub(r"\d+", "0", path.stem), path.suffix].append(path)
     in_folder, found = Counter(folder for folder, _, _ in groups), {}
     for (folder, _, _), paths in groups.items():
-        own_folder = in_folder[folder] == 1 and data.is_dir()
+        own_folder = data.is_dir() and (len(groups) if folder == root else in_folder[folder]) == 1
         named = folder if own_folder else paths[0]
         found[root.name if named == root else named.relative_to(root).as_posix()] = paths
     if unknown := [name for name in names if name not in found]:

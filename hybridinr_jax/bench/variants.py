@@ -11,9 +11,11 @@ from hybridinr_jax import api
 from hybridinr_jax.bench.sets import FrameSet, scratch
 from hybridinr_jax.configs import presets
 from hybridinr_jax.geometry import octree
+from hybridinr_jax.geometry.model import SUFFIX, load
 from hybridinr_jax.geometry.walk import TileCodec
 from hybridinr_jax.stream.records import Frame
 from hybridinr_jax.stream.summary import Info
+from hybridinr_jax.training.runs import FLOATS
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,11 @@ class Variant:
     name: str
     config: ConfigDict
     model: Path | None = None  # in place of the models that the config names
+
+    @property
+    def is_float(self) -> bool:
+        """Whether its model is a training run that could not be exported, and so writes no stream."""
+        return bool(self.model and (self.model / FLOATS).exists() and not any(self.model.glob(f"*{SUFFIX}")))
 
     def with_steps(self, steps: int) -> "Variant":
         """The same, overfitting for this many steps a GoPC, however many epochs that makes."""
@@ -51,6 +58,9 @@ def variants_of(names: Sequence[str], config: str | None, models: Sequence[Path]
         for model in models or (None,):
             labels = [Path(config).name if config else preset, model and str(model), seed and f"seed {seed}"]
             variants.append(Variant(" ".join(str(label) for label in labels if label), settings, model))
+    for variant in variants:
+        if variant.model and not variant.is_float:
+            load(variant.model)  # A wrong path is refused before any work.
     return variants
 
 

@@ -114,10 +114,25 @@ def tables(runs: Sequence[Run[Measurement]]) -> dict[str, str]:
             ]
             colours.append([name, str(whole.frames), figure(anchor.bpp, 2), *ratios])
     for name, rows in _by_set(newest(runs, lambda run, _: not run.busy)).items():
-        cells = {c: f"{m.encode.seconds:.2f} / {m.decode.seconds:.2f}" for c, m in rows.items() if m.encode}
+        cells = {
+            c: f"{m.encode.seconds:.2f} / {m.decode.seconds:.2f}"
+            for c, m in rows.items()
+            if m.encode and m.decode
+        }
         times.append([name, *(cells.get(codec, MISSING) for codec in CODECS)])
     return {
-        "files": table(["set", "points", "bytes", *CODECS[:-1], "÷ xz", "÷ LAZ", "any order ÷ LAZ"], sizes),
+        "files": table(
+            [
+                "set",
+                "points",
+                "bytes",
+                *(f"{c}, bpp" for c in CODECS[:-1]),
+                "÷ xz",
+                "÷ LAZ",
+                "any order ÷ LAZ",
+            ],
+            sizes,
+        ),
         "file-times": table(["encode / decode, s", *CODECS], times),
         "colour": table(["set", "frames", "G-PCC, bpp", "÷ G-PCC", "any order ÷ G-PCC"], colours),
     }

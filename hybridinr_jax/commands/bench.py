@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from hybridinr_jax.commands import terminal
+from hybridinr_jax.commands.wording import count
 from hybridinr_jax.errors import CodecError
 
 if TYPE_CHECKING:
@@ -46,11 +47,11 @@ Examples:
 FLAGS = flags.FlagValues()
 _text = partial(flags.DEFINE_string, default=None, flag_values=FLAGS)
 _list = partial(flags.DEFINE_list, default=[], flag_values=FLAGS)
-_count = partial(flags.DEFINE_integer, default=None, lower_bound=1, flag_values=FLAGS)
+_integer = partial(flags.DEFINE_integer, default=None, lower_bound=1, flag_values=FLAGS)
 _text("output", default="results", help="DIR: the folder of results (default: results)", short_name="o")
 _text("data", help="DIR: clouds of any format; files whose names differ only in digits are one set")
 _list("sets", help="LIST: only these sets")
-_count("frames", help="N: only the first frames of each set")
+_integer("frames", help="N: only the first frames of each set")
 flags.DEFINE_float(
     "step", None, "S: voxelise with this step (default: a file's own, or 12 bits)", flag_values=FLAGS
 )
@@ -63,12 +64,14 @@ _text("config", help="FILE: a config of your own, in place of a preset")
 flags.DEFINE_multi_string(
     "model", [], "DIR: a model of your own; repeat to compare several", flag_values=FLAGS
 )
-_count("seed", default=0, lower_bound=0, help="N: for overfitting")
+_integer("seed", default=0, lower_bound=0, help="N: for overfitting")
 _list("steps", default=["0", "100", "400", "1600"], help="LIST: overfitting steps (default: 0,100,400,1600)")
 _list("ablations", help="LIST: of no_smc, no_smc_no_ppn, scratch and prior_only (default: all)")
 _text("anchor", help="NAME: the curve to compare with (default: each set's first)")
 _list("checks", help="LIST: of commands, tiny-frames, first-command, growth, large-cloud, sorted")
-_count("points", default=50_000_000, lower_bound=100_000, help="N: of the large cloud, which sets the others")
+_integer(
+    "points", default=50_000_000, lower_bound=100_000, help="N: of the large cloud, which sets the others"
+)
 
 
 def geometry(journal: Journal) -> None:
@@ -146,8 +149,10 @@ def tables(pages: list[Path]) -> None:
     from hybridinr_jax.bench import kinds, markdown
     from hybridinr_jax.stream import outputs
 
-    Path(FLAGS.output).stat()
-    found = kinds.publish_all(Path(FLAGS.output))
+    (folder := Path(FLAGS.output)).stat()
+    found = kinds.all_tables(folder)
+    for name in kinds.KINDS:
+        kinds.draw(folder, name)
     for page in pages:
         try:
             text = markdown.fill(page.read_text(encoding="utf-8"), found)
@@ -255,9 +260,10 @@ def main(arguments: list[str]) -> None:
     folder = Path(FLAGS.output)
     journal = Journal(folder / f"{name}.json", kinds.KINDS[name].row_type, FLAGS.busy, terminal.note)
     COMMANDS[name].measure(journal)
-    _show(kinds.publish(folder, name))
+    kinds.draw(folder, name)
+    _show(kinds.KINDS[name].tables(kinds.load(folder, name)))
     if failures := journal.run.failures:
-        raise CodecError(f"{len(failures)} measurements failed; {journal.path} has the causes, and the rest")
+        raise CodecError(f"{count(len(failures), 'measurement')} failed; {journal.path} has the causes")
 
 
 def usage(arguments: list[str]) -> str:

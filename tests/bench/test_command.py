@@ -1,0 +1,140 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hybridinr_jax import api
+from hybridinr_jax.bench import benchmark, kinds, profiler, results
+from hybridinr_jax.bench.machine import Cpu, time_command
+from hybridinr_jax.bench.sets import hills, write_ply
+from hybridinr_jax.configs import presets
+from hybridinr_jax.geometry import enhancement
+from hybridinr_jax.geometry.gopc import Refiner
+from hybridinr_jax.geometry.model import named
+from hybridinr_jax.stream import coding
+
+
+def rows(kind):
+    return [row for _, row in results.newest(kinds.load(Path("results"), kind))]
+
+
+def stream_bytes(preset="fast"):
+    frames = sorted(Path("data/hills").iterdir())
+    return api.encode(frames, "own.hpc", preset=preset, geometry_only=True, force=True).bytes
+
+
+def test_a_quiet_run_times_the_streams_of_a_busy_one(command, tmc3, monkeypatch):
+    assert command("--data=data --presets=max --cpus=all --busy --streams=kept").status == 0
+    monkeypatch.setattr(benchmark, "encode_set", None)
+    ran = command(f"--data=data --presets=max --cpus=one --streams=kept --tmc3={tmc3}")
+    assert ran.status == 0 and "decode, one core" in ran.out and "Draco" in ran.out
+    _, busy, gpcc, quiet = rows("geometry")
+    assert busy.bytes == quiet.bytes == stream_bytes("max") and gpcc.bytes == gpcc.input_bytes
+    assert busy.encode.peak_bytes > 10**7 and quiet.encode is None and quiet.further_frame_seconds
+    assert Path("results/geometry.png").exists()
+
+    Path("page.md").write_text("<!-- table: other-clouds -->\n<!-- end -->\n")
+    assert command("tables page.md").status == 0
+    assert (
+        f"| hills | 1,800 | {gpcc.bpp:.3f} | {busy.bytes / gpcc.bytes:.3f} |" in Path("page.md").read_text()
+    )
+
+
+def test_whole_files_with_colour(command, tmc3):
+    colours = dict.fromkeys(("red", "green", "blue"), np.arange(900).astype(np.uint8))
+    write_ply(Path("data/painted.ply"), hills(900), colours)
+    ran = command(f"files --data=data/painted.ply --tmc3={tmc3}")
+    assert ran.status == 0 and "## colour" in ran.out
+    codecs = [m.codec for m in rows("files") if m.set == "painted.ply, as binary"]
+    assert codecs == ["HybridINR", "--any-order", "--geometry-only", "xz -9", "LAZ", "Draco", "G-PCC"]
+
+
+def test_a_wrong_decode_is_a_failure_and_the_run_goes_on(command, tmc3, monkeypatch):
+    tmc3.write_text(tmc3.read_text().replace('"$from"', str(Path("data/hills/1.ply").absolute())))
+    monkeypatch.setattr(benchmark, "_commands", lambda *_: None)
+    ran = command(f"--data=data --tmc3={tmc3}")
+    assert ran.status == 1 and "differ from 2.ply" in ran.err
+    assert [m.codec for m in rows("geometry")] == ["Draco"]
+    assert "differ from 2.ply" in command("tables").out
+
+
+def test_a_command_is_confined_and_measured_apart_from_its_parent():
+    assert time_command(["sh", "-c", "test $(nproc) = 1"], Cpu.ONE).peak_bytes < 30e6
+
+
+def test_the_profiler_finds_every_step(command):
+    assert command("steps --data=data").status == 0
+    (steps,) = rows("steps")
+    assert list(steps.encode) == list(profiler.STEPS)
+    assert set(steps.encode) - set(steps.decode) == {profiler.OVERFITTING}
+
+
+def test_curves_count_an_embedded_model_apart(command):
+    model = named(presets.get_config("fast").models[0])
+    Path("mine").mkdir()
+    type(model)("mine", model.architecture, model.program).save(Path("mine"))
+    assert command(f"curves --data=data --steps=0 --model={model.name} --model=mine").status == 0
+    shipped, own = rows("curves")
+    assert shipped.model_bytes == 0 < own.model_bytes and 0 < own.bytes - shipped.bytes < 40
+    assert command("tb-rate").status == 0
+    assert rows("tb-rate")[0].tb_rate == pytest.approx(own.bytes / shipped.bytes - 1)
+
+
+def test_an_ablation_without_overfitting_is_one_point(command):
+    assert command("ablations --data=data --steps=0,16 --ablations=prior_only").status == 0
+    points = [(point.variant, point.steps) for point in rows("ablations")]
+    assert points == [("default", 0), ("default", 16), ("default, prior_only", 0)]
+
+
+def test_the_parts_add_up_to_the_stream(command):
+    assert command("parts --data=data --presets=fast").status == 0
+    (parts,) = rows("parts")
+    assert sum(parts.bits.values()) == pytest.approx(8 * stream_bytes())
+    assert sum(parts.bits_by_scale) / 8 == pytest.approx(api.info("own.hpc").parts.geometry, abs=12)
+
+
+def test_the_histogram_shows_the_coded_integers_and_their_fit(command, monkeypatch):
+    assert "no enhancement" in command("histogram --data=data").err
+    model, rng = named(presets.get_config("default").models[0]), np.random.default_rng(0)
+    integers = {name: rng.laplace(0, 0.6, t.shape).round().astype(int) for name, t in model.refined.items()}
+    data = enhancement.encode({name: enhancement.Change.of(512, own) for name, own in integers.items()})
+    monkeypatch.setattr(coding, "fit", lambda *_: [Refiner(model, data)])
+    assert command("histogram --data=data").status == 0
+    (result,) = rows("histogram")
+    zero = result.values.index(0)
+    assert result.mean_step == 2 and result.counts[zero] == sum((q == 0).sum() for q in integers.values())
+    assert result.expected[zero - 1 : zero + 2] == pytest.approx(result.counts[zero - 1 : zero + 2], rel=0.1)
+
+
+def test_sorted_voxels_are_measured_against_their_target(command):
+    ran = command("limits --checks=sorted --points=100000")
+    assert ran.status == 0 and ran.out.count("(1.01)") == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("", "--data"),
+        ("--data=absent", "absent"),
+        ("--data=data --sets=loot", "choose among hills"),
+        ("--data=data --presets=best", "choose among fast"),
+        ("--data=data --tmc3=absent", "not a program"),
+        ("--data=data --step=0", "above 0"),
+        ("curves --data=data --steps=many", "whole numbers"),
+        ("curves --data=data --model=absent", "no model"),
+        ("limits --data=data", "not an option"),
+        ("tb-rate", "run `curves`"),
+        ("tables", "results"),
+        ("draw", "give one command"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing(command, line, cause):
+    ran = command(line)
+    assert ran.status and ran.err.count("\n") == 1 and cause in ran.err
+    assert not Path("results").exists()
+
+
+def test_a_file_that_holds_something_else_is_not_replaced(command):
+    Path("geometry.json").write_text('{"mine": 1}')
+    assert "does not hold results" in command("--data=data -o .").err
+    assert Path("geometry.json").read_text() == '{"mine": 1}'
