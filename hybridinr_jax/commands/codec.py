@@ -45,16 +45,14 @@ _text("output", help="PATH: where to write (default: named after the input)", sh
 _switch("force", help="replace an existing file; never a folder or an input", short_name="f")
 _text("preset", default="default", help="NAME: fast, default, max or paper")
 _text("config", help="FILE: a config of your own, in place of a preset")
-_texts("model", help="DIR: a model of your own, which the stream then holds; repeat to offer several")
+_texts("model", help="DIR: a model of your own, which the stream then holds; may be repeated")
 _switch("geometry_only", help="keep only the set of distinct finite positions")
 _number("step", help="S: move each position to the nearest multiple of S")
 _switch("any_order", help="let points be reordered")
 _number("time_budget", help="SECONDS: stop overfitting after this long in all")
 _switch("no_verify", help="do not decode the stream and compare it with the inputs")
 _text("columns", help="LIST: the columns of a .bin, .npy or text file: a count, or names such as id,x,y,z")
-flags.DEFINE_enum(
-    "decimal", None, ["point", "comma"], "point|comma: the decimal mark of text", flag_values=FLAGS
-)
+flags.DEFINE_enum("decimal", None, ["point", "comma"], "the decimal mark of text", flag_values=FLAGS)
 _text("frames", help="A:B: only these frames, as a Python slice or one index")
 _texts("only", help="GLOB: only the names that match; may be repeated")
 _text("box", help="X,Y,Z,X,Y,Z: only the points between these two corners")

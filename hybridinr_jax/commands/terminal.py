@@ -92,7 +92,8 @@ def describe_flags(shown: Iterable[flags.Flag]) -> str:
     """Help lines. A flag's help may start with the name of its value, as in `N: threads to use`."""
     lines = []
     for flag in shown:
-        value, text = re.fullmatch(r"(?:(\S+): )?(.*)", flag.help, re.DOTALL).groups()  # type: ignore[union-attr]
+        own = flag.help.partition(";\n")[0]  # absl adds a line to a flag that may be repeated
+        value, text = re.fullmatch(r"(?:<?(\S+?)>?: )?(.*)", own, re.DOTALL).groups()  # type: ignore[union-attr]
         name = f"-{flag.short_name}, " * bool(flag.short_name) + f"--{flag.name.replace('_', '-')}"
         start = f"  {name + (f'={value}' if value else ''):<26} "
         lines.append(textwrap.fill(text, 100, initial_indent=start, subsequent_indent=" " * 29))

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from hybridinr_jax.errors import CodecError
 
@@ -33,11 +33,11 @@ class Cluster:
             raise CodecError(f"{address} has no workers; start some with `dask worker`") from None
         self.threads: int = sum(self._client.nthreads().values())
 
-    def run(self, function: Callable[..., T], *arguments: Any) -> T:
+    def run(self, work: Callable[[], T]) -> T:
         from distributed import KilledWorker
 
         try:
-            result: T = self._client.submit(function, *arguments, pure=False).result()
+            result: T = self._client.submit(work, pure=False).result()
         except KilledWorker:
             raise CodecError("several workers died on the same task; give them more memory") from None
         except CancelledError:

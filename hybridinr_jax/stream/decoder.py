@@ -9,18 +9,17 @@ import numpy as np
 import xxhash
 
 from hybridinr_jax import files
-from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files.cloud import Buffer, Cloud, ReadOptions
-from hybridinr_jax.geometry.model import Model, shipped
 from hybridinr_jax.geometry.walk import TileCodec
 from hybridinr_jax.packing.frame import pack, unpack, unpack_box
 from hybridinr_jax.packing.types import Mode, Parts
-from hybridinr_jax.stream import records
+from hybridinr_jax.stream import records, tiles
 from hybridinr_jax.stream.checks import array_check, cloud_check
 from hybridinr_jax.stream.container import Reader, Slot, inflate, within
 from hybridinr_jax.stream.names import suffix_of
-from hybridinr_jax.stream.records import Box, Damaged, Entry, File, Frame, require
-from hybridinr_jax.stream.workers import Workers, tile_memory
+from hybridinr_jax.stream.records import Box, Damaged, Entry, File, Frame
+from hybridinr_jax.stream.tiles import Network
+from hybridinr_jax.stream.workers import Workers
 
 T = TypeVar("T")
 FRAME_BYTES_A_POINT = 24
@@ -33,9 +32,9 @@ class Decoder:
         self, reader: Reader, workers: Workers, report: Callable[[float], None] | None = None
     ) -> None:
         self.reader, self.workers, self._report = reader, workers, report or workers.report
-        self._lock, self._progress_lock = threading.Lock(), threading.Lock()
+        self._counting = threading.Lock()
         self._bytes_done = self._bytes_asked = 0
-        self._refiner = lru_cache(maxsize=8)(self._load_refiner)
+        self._network = lru_cache(maxsize=8)(self._load_network)
 
     def map(self, function: Callable[[Entry], T], slots: Sequence[Slot]) -> Iterator[T]:
         """Apply `function` to entries on all threads, in order and within the memory budget."""
@@ -58,7 +57,7 @@ class Decoder:
         assert isinstance(entry, Frame)
         cloud = self._unpack(entry, box)
         if not box and entry.cloud_check is not None:
-            require(cloud_check(cloud), entry.cloud_check, "its points")
+            records.require(cloud_check(cloud), entry.cloud_check, "its points")
         return cloud
 
     def read(self, data: bytes, name: bytes) -> Cloud:
@@ -80,7 +79,7 @@ class Decoder:
         for chunk in chunks:
             digest.update(chunk)
             yield chunk
-        require(records.finish(digest), entry.file_check, "the rebuilt file")
+        records.require(records.finish(digest), entry.file_check, "the rebuilt file")
 
     def tiles(self, frame: Frame, box: Box | None = None) -> Iterator[tuple[np.ndarray | None, Parts]]:
         """The cells and parts of each tile that may reach into `box`."""
@@ -94,8 +93,7 @@ class Decoder:
 
     def codec(self, frame: Frame, tile: records.Tile) -> TileCodec:
         """What coded the octree of a tile that has one."""
-        with self._lock:
-            return _codec(*self._refiner(frame.number - tile.refiner), self.workers.runtime.backend)
+        return tiles.codec(self._network(frame.number - tile.refiner), self.workers.runtime.backend)
 
     def _unpack(self, frame: Frame, box: Box | None) -> Cloud:
         head, tiles = Parts(*frame.head), self.tiles(frame, box)
@@ -114,17 +112,11 @@ class Decoder:
             for size in tile.part_sizes:
                 parts.append(blob[start : (start := start + size)])
             if tile.cells:
-                cells = self._cells(frame, tile, blob[start:])
-                require(array_check(cells), tile.cells_check, "its cells")
+                network = self._network(frame.number - tile.refiner)
+                cells = tiles.decode(self.workers, network, blob[start:], tile.cells)
+                records.require(array_check(cells), tile.cells_check, "its cells")
         self._advance(tile.size)
         return cells, Parts(*parts)
-
-    def _cells(self, frame: Frame, tile: records.Tile, payload: bytes) -> np.ndarray:
-        workers = self.workers
-        if not workers.cluster:
-            return self.codec(frame, tile).decode(payload, tile.cells, workers)
-        refiner = self._refiner(frame.number - tile.refiner)
-        return workers.cluster.run(_decode_on_worker, *refiner, workers.runtime.backend, payload, tile.cells)
 
     def _chunk(self, offset: int, chunk: records.Chunk) -> bytes:
         blob = self.reader.blob(offset, chunk)
@@ -132,32 +124,15 @@ class Decoder:
         return blob if chunk.size == chunk.original_size else inflate(blob, chunk.original_size)
 
     def _advance(self, size: int) -> None:
-        with self._progress_lock:
+        with self._counting:
             self._bytes_done += size
             self._report(self._bytes_done / max(self._bytes_asked, self._bytes_done, 1))
 
-    def _load_refiner(self, number: int) -> tuple[bytes, bytes | None, bytes]:
+    def _load_network(self, number: int) -> Network:
         with within("the model data of its GoPC"):
             refiner = self.reader.record(number, records.Refiner)
-            weights = (
-                self.reader.record(number - refiner.model, records.Model).weights if refiner.model else None
-            )
-        return refiner.model_hash, weights, refiner.enhancement
-
-
-@lru_cache(maxsize=8)
-def _codec(model_hash: bytes, weights: bytes | None, enhancement: bytes, backend: str) -> TileCodec:
-    model = shipped(model_hash) if weights is None else Model.from_bytes(weights)
-    if model is None:
-        raise CodecError(f"it needs model {model_hash.hex()}, which this version lacks; upgrade HybridINR")
-    require(model.hash, model_hash, "its model")
-    return TileCodec(model, enhancement, backend)
-
-
-def _decode_on_worker(
-    model_hash: bytes, weights: bytes | None, enhancement: bytes, backend: str, payload: bytes, cells: int
-) -> np.ndarray:
-    return _codec(model_hash, weights, enhancement, backend).decode(payload, cells)
+            model = self.reader.record(number - refiner.model, records.Model) if refiner.model else None
+        return Network(refiner.model_hash, model.weights if model else None, refiner.enhancement)
 
 
 def _cropped(cloud: Cloud, box: Box) -> Cloud:
@@ -172,7 +147,7 @@ def _overlap(a: Box, b: Box) -> bool:
 
 
 def _tile_memory(tile: records.Tile) -> int:
-    return tile_memory(tile.cells, dense=4 * (tile.size - sum(tile.part_sizes)) < tile.cells)
+    return tiles.memory(tile.cells, dense=4 * (tile.size - sum(tile.part_sizes)) < tile.cells)
 
 
 def _memory(entry: Entry) -> int:

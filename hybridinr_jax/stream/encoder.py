@@ -87,7 +87,7 @@ def _write(inputs: Inputs, file: BinaryIO, journal: Path | None, job: Job) -> En
     sources, workers, mode, config = inputs.sources, job.workers, job.mode, job.recipe.config
     tag = records.checksum(b"".join(source.name for source in sources)) & 0xFFFF
     writer = Writer(file, inputs.single, tag)
-    entries = EntryWriter(writer, mode)
+    entries = EntryWriter(writer, mode, workers)
     prepared = workers.ahead(
         lambda source: prepare.prepare(source, mode, job.read_options, inputs.single, workers),
         sources,

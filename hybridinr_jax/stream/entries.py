@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -13,9 +14,9 @@ import zstandard
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.packing.types import Mode
 from hybridinr_jax.stream import records
-from hybridinr_jax.stream.coding import Coded
 from hybridinr_jax.stream.container import Writer, within
 from hybridinr_jax.stream.grouping import Gopc
+from hybridinr_jax.stream.journal import Coded
 from hybridinr_jax.stream.prepare import Prepared, may_store
 from hybridinr_jax.stream.sources import FileSource
 
@@ -33,8 +34,8 @@ class _Shared:
 
 
 class EntryWriter:
-    def __init__(self, writer: Writer, mode: Mode) -> None:
-        self._writer, self._mode = writer, mode
+    def __init__(self, writer: Writer, mode: Mode, pool: Executor) -> None:
+        self._writer, self._mode, self._pool = writer, mode, pool
         self._payloads: deque[tuple[_Shared, bytes]] = deque()
         self._models: dict[bytes, int] = {}
         self._discarded: Counter[tuple[str, bool]] = Counter()
@@ -85,7 +86,7 @@ class EntryWriter:
             for part in parts
         )
         for shared, payload in filter(None, payloads):
-            size += len(payload) + len(shared.coded.enhancement) / len(shared.coded.payloads)
+            size += len(payload) + len(shared.coded.network.enhancement) / len(shared.coded.payloads)
         return may_store(self._mode) and size >= prepared.source.size
 
     def _write_frame(self, prepared: Prepared, payloads: list[tuple[_Shared, bytes] | None]) -> None:
@@ -116,18 +117,16 @@ class EntryWriter:
             self._discard(phrase)
 
     def _refiner(self, shared: _Shared) -> int:
-        writer, coded = self._writer, shared.coded
+        writer, network = self._writer, shared.coded.network
         if shared.number is None:
-            if max(len(coded.model or b""), len(coded.enhancement)) > records.MAX_MODEL_BYTES:
-                raise CodecError(
-                    f"the model is larger than {records.MAX_MODEL_BYTES:,} bytes; use a smaller one"
-                )
-            if coded.model and coded.model_hash not in self._models:
-                self._models[coded.model_hash] = writer.number
-                writer.write(records.Model(writer.number, coded.model))
+            if max(len(network.weights or b""), len(network.enhancement)) > records.MAX_MODEL_BYTES:
+                raise CodecError(f"the model is over {records.MAX_MODEL_BYTES:,} bytes; use a smaller one")
+            if network.weights and network.model_hash not in self._models:
+                self._models[network.model_hash] = writer.number
+                writer.write(records.Model(writer.number, network.weights))
             shared.number = writer.number
-            back = writer.number - self._models[coded.model_hash] if coded.model else 0
-            writer.write(records.Refiner(writer.number, coded.model_hash, back, coded.enhancement))
+            back = writer.number - self._models[network.model_hash] if network.weights else 0
+            writer.write(records.Refiner(writer.number, network.model_hash, back, network.enhancement))
         return shared.number
 
     def _keep(self, source: FileSource, points: int | None) -> records.Entry:
@@ -141,11 +140,14 @@ class EntryWriter:
         return records.File(*identity, chunks, records.finish(digest), points)
 
     def _write_chunks(self, source: FileSource, digest: xxhash.xxh3_64) -> Iterator[records.Chunk]:
-        for chunk in source.chunks():
+        for chunk, blob in self._pool.map(_compressed, source.chunks()):
             digest.update(chunk)
-            blob = min(chunk, zstandard.compress(chunk, ZSTD_LEVEL), key=len)
             self._writer.write_blob(blob)
             yield records.Chunk(len(blob), records.checksum(blob), len(chunk))
+
+
+def _compressed(chunk: bytes) -> tuple[bytes, bytes]:
+    return chunk, min(chunk, zstandard.compress(chunk, ZSTD_LEVEL), key=len)
 
 
 def _trimmed(parts: Sequence[Sized]) -> tuple[Sized, ...]:

@@ -21,7 +21,11 @@ class Frames(Sequence[Cloud]):
             reader = stack.enter_context(reading(stream))
             self.decoder = Decoder(reader, stack.enter_context(Workers(runtime)))
             self._resources = stack.pop_all()
-        self._slots, self._box = reader.frames, box
+        self._slots, self._box, self._arguments = reader.frames, box, (stream, box, runtime)
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        """A copy in another process opens the stream for itself."""
+        return Frames, self._arguments
 
     @property
     def names(self) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.stream.records import MAX_NAME_BYTES
+from hybridinr_jax.stream.records import MAX_NAME_BYTES, MAX_NAME_PARTS
 
 
 def printable(text: object) -> str:
@@ -27,8 +27,9 @@ def check_names(entries: Iterable[tuple[bytes, bool]]) -> None:
     """Given (name, is a folder) pairs, refuse any that leaves the folder, repeats, or lies inside a link."""
     is_folder: dict[bytes, bool] = {}
     for name, folder in entries:
-        if len(name) > MAX_NAME_BYTES:
-            raise CodecError(f"a name is longer than {MAX_NAME_BYTES} bytes: {printable(name[:80])}...")
+        if len(name) > MAX_NAME_BYTES or name.count(b"/") >= MAX_NAME_PARTS:
+            limits = f"{MAX_NAME_BYTES} bytes or {MAX_NAME_PARTS} parts"
+            raise CodecError(f"a name has more than {limits}: {printable(name[:80])}...")
         if b"\0" in name or not {b"", b".", b".."}.isdisjoint(name.split(b"/")):
             raise CodecError(f"the name {printable(name)} is unsafe: it is not a path inside a folder")
         if name in is_folder:

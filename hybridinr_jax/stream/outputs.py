@@ -119,6 +119,7 @@ def describe(error: OSError) -> str:
         errno.ENOENT: "check the path",
         errno.EACCES: "check its permissions",
         errno.ENOSPC: "free some space and run again",
+        errno.EFBIG: "write to a file system that takes larger files",
         errno.EROFS: "choose another --output",
         errno.EDQUOT: "free some space and run again",
     }

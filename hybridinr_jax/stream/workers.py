@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from threading import local
+from threading import Lock, local
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from hybridinr_jax.errors import CodecError
@@ -37,11 +37,6 @@ class Runtime:
 
 def all_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def tile_memory(cells: int, dense: bool) -> int:
-    """About how many bytes coding a tile takes."""
-    return cells * (60 if dense else 350)
 
 
 class _Task(NamedTuple, Generic[U]):
@@ -75,7 +70,11 @@ class Workers(Executor):
         self.runtime, self.threads = runtime, runtime.threads or all_cores()
         self.cluster = Cluster(runtime.scheduler) if runtime.scheduler else None
         self._width = max(self.threads, self.cluster.threads if self.cluster else 0)
-        self._thread = local()
+        self._thread, self._reporting, self._reported = local(), Lock(), 0.0
+        self._open_pool()
+
+    def _open_pool(self) -> None:
+        self._process = os.getpid()
         self._pool = ThreadPoolExecutor(self._width, initializer=partial(setattr, self._thread, "ours", True))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
@@ -85,11 +84,14 @@ class Workers(Executor):
 
     def report(self, fraction: float) -> None:
         if self.runtime.progress:
-            self.runtime.progress(fraction)
+            with self._reporting:
+                self._reported = max(self._reported, min(fraction, 1.0))
+                self.runtime.progress(self._reported)
 
     def map(self, fn: Callable[..., U], *iterables: Iterable[Any], **_: Any) -> Iterator[U]:
-        """As `Executor.map`, but lazy."""
-        return self.ahead(lambda items: fn(*items), zip(*iterables, strict=False), lambda _: SMALL_BYTES)
+        """As `Executor.map`, but lazy, and at most 32 items ahead."""
+        memory = MEMORY_BYTES // 32
+        return self.ahead(lambda items: fn(*items), zip(*iterables, strict=False), lambda _: memory)
 
     def ahead(
         self, function: Callable[[T], U], items: Iterable[T], memory: Callable[[T], int]
@@ -98,6 +100,8 @@ class Workers(Executor):
         if self._width == 1:
             yield from map(function, items)
             return
+        if self._process != os.getpid():  # A fork, such as a data loader makes, copies no threads.
+            self._open_pool()
         pending: deque[_Task[U]] = deque()
         try:
             for item in items:

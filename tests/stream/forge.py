@@ -6,7 +6,7 @@ put other bytes in its own place and build the stream again.
 
 import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from io import BytesIO
@@ -22,7 +22,7 @@ from stream import samples
 import hybridinr_jax as hpc
 from hybridinr_jax.geometry.gopc import Refiner
 from hybridinr_jax.packing.head import read_head, write_head
-from hybridinr_jax.stream import coding, decoder, records
+from hybridinr_jax.stream import coding, records, tiles
 from hybridinr_jax.stream.container import TAIL, Writer, reading
 
 
@@ -162,10 +162,9 @@ def embedded(positions):
 
 @contextmanager
 def without_checksums():
-    with ExitStack() as stack:
-        for module in (records, decoder):
-            stack.enter_context(mock.patch.object(module, "require", lambda *_: None))
+    with mock.patch.object(records, "require", lambda *_: None):
         yield
+    tiles._build.cache_clear()
 
 
 def exercise(data, salvage=False):

@@ -7,10 +7,12 @@ kind of exception is saved in FOLDER with its traceback, and the run goes on. Gi
 the libFuzzer options to replay it.
 """
 
+import gc
 import os
 import sys
 import tempfile
 import traceback
+import types
 from pathlib import Path
 
 import atheris
@@ -46,17 +48,22 @@ def main(folder, *options):
                 print(f"FINDING {finding}", flush=True)
 
     limits = ["-timeout=120", "-rss_limit_mb=2560", "-print_final_stats=1", f"-artifact_prefix={folder}/"]
+    limits += ["-keep_seed=1", "-cross_over=0"]  # Compiled loops report no coverage, but deserve their turn.
     replaying = any(not option.startswith("-") for option in options)
     with forge.without_checksums():
-        atheris.Setup([sys.argv[0], *limits, *options, *[str(corpus)] * (not replaying)], run)
+        atheris.Setup(
+            [sys.argv[0], *limits, *options, *[str(corpus)] * (not replaying)], run, custom_mutator=_mutate
+        )
         atheris.Fuzz()
+
+
+def _mutate(data, max_size, seed):
+    """Leave the choice of piece alone."""
+    return data[:2] + atheris.Mutate(data[2:], max(max_size - 2, 1))
 
 
 def _instrument():
     """Trace the package's plain functions. Numba could not compile a loop that had been instrumented."""
-    import gc
-    import types
-
     objects = gc.get_objects()
     dispatcher = sys.modules["numba"].core.dispatcher.Dispatcher
     loops = {item.py_func for item in objects if issubclass(type(item), dispatcher)}

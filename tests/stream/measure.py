@@ -21,7 +21,7 @@ from stream import damage as damages
 from stream import samples
 
 import hybridinr_jax as hpc
-from hybridinr_jax.bench.machine import time_command
+from hybridinr_jax.bench.machine import hardware, time_command
 from hybridinr_jax.stream.workers import all_cores
 
 PAGE = Path(__file__).parents[2] / "docs" / "reliability.md"
@@ -35,6 +35,11 @@ def cost(*arguments):
     measured = time_command([*CODEC, *arguments], all_cores())
     processor = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
     return f"{measured.seconds:.2f}", f"{processor:.2f}", f"{measured.peak_bytes / 1e6:,.0f}"
+
+
+def machine(folder):
+    yield "hardware", "load average before the run"
+    yield hardware(), f"{os.getloadavg()[0]:.1f}"
 
 
 def damage(folder):
@@ -138,8 +143,9 @@ def exchange(folder):
 
 
 def main(names):
-    for table in (damage, scale, small, cluster, exchange):
-        if names and table.__name__ not in names:
+    timed = ["machine"] * bool({"scale", "small"} & set(names))
+    for table in (machine, damage, scale, small, cluster, exchange):
+        if names and table.__name__ not in names + timed:
             continue
         lines = []
         with tempfile.TemporaryDirectory() as folder:

@@ -87,3 +87,7 @@ def random_enhancement(base, seed=0):
             for name, tensor in base.refined.items()
         }
     )
+
+
+def listing(folder="."):
+    return sorted(path.name for path in Path(folder).iterdir())

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from stream import samples
@@ -60,6 +62,8 @@ def test_frames_are_a_lazy_sequence(tmp_path):
         assert frames.names == [f"00000{i}.ply" for i in range(5)]
         assert_same(frames[-2].positions, clouds[3])
         assert [len(cloud) for cloud in frames[1::2]] == [81, 121]
+        with pickle.loads(pickle.dumps(frames)) as copy:
+            assert_same(copy[0].positions, clouds[0])
         with pytest.raises(IndexError):
             frames[5]
 

@@ -10,6 +10,7 @@ import pytest
 from stream import samples
 
 from hybridinr_jax.commands import demo
+from hybridinr_jax.stream import records
 
 FAST = "--preset=fast"
 
@@ -18,8 +19,9 @@ def test_a_folder_comes_back_whole(command):
     survey = samples.survey(Path("survey"))
     (survey / "calib.txt").chmod(0o700)
     (survey / os.fsdecode(b"caf\xe9 \x1b[2J.prj")).write_bytes(b"")
+    (survey / "log").write_bytes(np.random.default_rng(0).bytes(1 << 16) + bytes(records.CHUNK_BYTES))
     summary = command("encode", "survey/", FAST).out
-    assert summary.startswith("survey.hpc: 3 frames, 2 other files, 1 link") and summary.count("\n") == 1
+    assert summary.startswith("survey.hpc: 3 frames, 3 other files, 1 link") and summary.count("\n") == 1
     assert command("decode", "survey.hpc", "-o", "back", "-q") == (0, "", "")
     assert samples.contents("back") == samples.contents(survey)
     for name in [".", *samples.contents(survey)]:
@@ -27,7 +29,7 @@ def test_a_folder_comes_back_whole(command):
         assert (new.st_mtime_ns, new.st_mode) == (old.st_mtime_ns, old.st_mode)
     assert Path("survey.hpc").stat().st_mode & 0o077 == 0
     assert "\x1b" not in command("info", "survey.hpc").out
-    assert sorted(os.listdir()) == ["back", "survey", "survey.hpc"]
+    assert samples.listing() == ["back", "survey", "survey.hpc"]
 
 
 def test_one_file_comes_back_under_its_name_or_in_another_format(command):
@@ -40,7 +42,7 @@ def test_one_file_comes_back_under_its_name_or_in_another_format(command):
     assert "--drop=" in command("decode", "scan.ply.hpc", "--format=bin").error
     assert command("decode", "scan.ply.hpc", "-o", "scan.csv").status == 0
     assert np.array_equal(np.loadtxt("scan.csv", delimiter=",", skiprows=1)[:, :3], scan.positions)
-    assert sorted(os.listdir()) == ["scan.csv", "scan.ply", "scan.ply.hpc"]
+    assert samples.listing() == ["scan.csv", "scan.ply", "scan.ply.hpc"]
 
 
 def test_inputs_of_one_name_stay_apart(command):
@@ -116,7 +118,7 @@ def test_bad_input_gets_one_line_and_leaves_nothing(command, name, content):
     if content is not None:
         path.write_bytes(content)
     assert path.name in command(name, path, *[FAST] * (name == "encode")).error
-    assert os.listdir() == [path.name] * (content is not None)
+    assert samples.listing() == [path.name] * (content is not None)
 
 
 @pytest.mark.parametrize(
@@ -143,7 +145,7 @@ def test_bad_options_get_one_line(command, subject, arguments, cause):
     samples.sequence(Path(), 1)
     Path("a.hpc").write_bytes(subject.data)
     assert cause in command(*arguments.split()).error
-    assert sorted(os.listdir()) == ["0.ply", "a.hpc"]
+    assert samples.listing() == ["0.ply", "a.hpc"]
 
 
 def test_salvage_lists_the_lost_and_fails(command, subject):

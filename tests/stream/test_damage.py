@@ -84,16 +84,26 @@ def test_a_newer_stream_or_model_says_so(monkeypatch, subject):
 
 
 @pytest.mark.parametrize(
-    "name", [b"../out.ply", b"day1/../../out.ply", b"OUT", b"a\0b", b".", b"latest/x.ply", b"calib.txt"]
+    "name",
+    [
+        b"../out.ply",
+        b"day1/../../out.ply",
+        b"OUT",
+        b"a\0b",
+        b".",
+        b"latest/x.ply",
+        b"calib.txt",
+        b"a/" * 1500,
+    ],
 )
 @pytest.mark.parametrize("salvage", [False, True])
 def test_a_stored_name_cannot_leave_the_folder_or_replace_another(tmp_path, subject, name, salvage):
     parsed = forge.Parsed.of(subject.data)
     name = name.replace(b"OUT", os.fsencode(tmp_path / "out.ply"))
     data = parsed.build(changed(parsed.first(records.Frame), name=name))
-    with pytest.raises(hpc.CodecError, match=r"unsafe|inside the link|two files"):
+    with pytest.raises(hpc.CodecError, match=r"unsafe|inside the link|two files|256 parts"):
         hpc.decode(data, tmp_path / "back", salvage=salvage)
-    assert not os.listdir(tmp_path)
+    assert not samples.listing(tmp_path)
 
 
 def test_small_files_that_claim_much_are_refused_in_two_gigabytes(tmp_path, subject):

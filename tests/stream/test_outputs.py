@@ -11,7 +11,7 @@ import pytest
 from stream import samples
 
 import hybridinr_jax as hpc
-from hybridinr_jax.stream import coding, outputs
+from hybridinr_jax.stream import outputs, tiles
 
 FAST = "--preset=fast"
 
@@ -57,7 +57,7 @@ def test_nothing_is_written_through_a_link_in_the_output(command, subject):
         Path(folder).mkdir()
     Path("a/day1").symlink_to("../elsewhere")
     assert "is a link" in command("decode", "a.hpc", "--force").error
-    assert not os.listdir("elsewhere")
+    assert not samples.listing("elsewhere")
 
 
 def test_two_commands_do_not_share_an_output(tmp_path):
@@ -89,21 +89,21 @@ def test_an_input_that_changes_is_an_error(tmp_path, change):
     }[change]
     with pytest.raises(hpc.CodecError, match="changed while it was being read"):
         hpc.encode(frames, preset="fast", verify=False, progress=stop_at(0.5, action))
-    assert os.listdir(tmp_path) == ["frames"]
+    assert samples.listing(tmp_path) == ["frames"]
 
 
 def test_an_encoder_fault_is_caught_before_the_file_appears(tmp_path, monkeypatch):
-    encode = coding.TileCodec.encode
-    monkeypatch.setattr(coding.TileCodec, "encode", lambda *arguments: encode(*arguments)[:-9])
+    encode = tiles.encode
+    monkeypatch.setattr(tiles, "encode", lambda *arguments: encode(*arguments)[:-9])
     with pytest.raises(hpc.CodecError, match="the new stream"):
         hpc.save(samples.terrain(24), tmp_path / "a.hpc", preset="fast")
-    assert not os.listdir(tmp_path)
+    assert not samples.listing(tmp_path)
 
 
 def test_an_interrupted_decode_leaves_nothing(tmp_path, subject):
     with pytest.raises(KeyboardInterrupt):
         hpc.decode(subject.data, tmp_path / "back", progress=stop_at(0.5, interrupt))
-    assert not os.listdir(tmp_path)
+    assert not samples.listing(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_an_encode_resumes_only_from_what_is_unchanged(tmp_path, change, resumed
         case "the model":
             options["models"] = [samples.unshipped_model()]
     assert hpc.encode(frames, **options).resumed == resumed
-    assert sorted(os.listdir(tmp_path)) == ["frames", "frames.hpc"]
+    assert samples.listing(tmp_path) == ["frames", "frames.hpc"]
     hpc.encode(frames, tmp_path / "fresh.hpc", **options)
     assert (tmp_path / "frames.hpc").read_bytes() == (tmp_path / "fresh.hpc").read_bytes()
 
@@ -141,5 +141,5 @@ hybridinr_jax.encode("frames", config=stream.samples.small_gopcs(1), progress=ki
 """
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
     assert subprocess.call([sys.executable, "-c", script], cwd=tmp_path, env=environment) == -signal.SIGKILL
-    assert sorted(os.listdir(tmp_path)) == [".frames.hpc.partial", "frames"]
+    assert samples.listing(tmp_path) == [".frames.hpc.partial", "frames"]
     assert hpc.encode(frames, config=samples.small_gopcs(1)).resumed >= 4

@@ -1,5 +1,7 @@
 """Jobs stream, share the cores, and read only what they need."""
 
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -104,3 +106,17 @@ def test_work_ahead_keeps_within_the_memory_budget():
     with Workers(Runtime(threads=8)) as pool:
         for done, _ in enumerate(pool.ahead(started.append, range(20), lambda _: workers.MEMORY_BYTES // 2)):
             assert len(started) <= done + 2
+
+
+def test_workers_go_on_working_in_a_forked_process():
+    script = """
+import os, signal
+from hybridinr_jax.stream.workers import Runtime, Workers
+pool = Workers(Runtime(threads=2))
+list(pool.map(abs, range(99)))
+if not os.fork():
+    signal.alarm(60)
+    os._exit(sum(pool.map(abs, [-1, -2])))
+assert os.waitstatus_to_exitcode(os.wait()[1]) == 3
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
