@@ -6,10 +6,10 @@ from hybridinr_jax.configs import base
 
 
 def get_config(kind: str = "dense") -> ConfigDict:
-    if kind == "paper":
+    if kind.startswith("paper"):
         from hybridinr_jax.configs import paper
 
-        config = paper.pretraining()
+        config = paper.pretraining(kind)
     else:
         config = base.pretraining(kind)
     config.prior = f"runs/{kind}-prior"

@@ -63,7 +63,11 @@ def find(table: jax.Array, cells: jax.Array, queries: jax.Array, wanted: jax.Arr
         hit = waiting & (cells.at[rows].get(mode="clip") == queries).all(axis=-1)
         return jnp.where(hit, rows, found), (slots + 1) % len(table), waiting & ~hit
 
-    start: tuple[jax.Array, ...] = jnp.full(wanted.shape, none, jnp.int32), _hash(queries) % len(table), wanted
+    start: tuple[jax.Array, ...] = (
+        jnp.full(wanted.shape, none, jnp.int32),
+        _hash(queries) % len(table),
+        wanted,
+    )
     return jax.lax.while_loop(lambda state: state[2].any(), probe, start)[0]
 
 

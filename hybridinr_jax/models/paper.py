@@ -22,7 +22,7 @@ STAGES = 8
 LSOP = GROUPS["siblings"]  # the Low Scale Occupancy Prior has no weights, so the context computes it
 ONES = GROUPS["ones"]
 UNIT = WEIGHT_LIMIT / WEIGHT_ONE  # the nearest that a weight comes to one
-PRIOR_COPIES = 4  # a prior is a quarter of a logit, so it takes four weights to pass it on whole
+PRIOR_COPIES = 2  # a prior is a quarter of a logit and a logit twice its sum, so two weights pass it on whole
 
 
 class IRN(nnx.Module):
@@ -54,6 +54,18 @@ class FEM(nnx.Module):
     def __call__(self, ops: Ops, x: Signal) -> Signal:
         return self.last(ops, self.irn(ops, self.first(ops, x)), output=Output.LINEAR)
 
+    def pass_through(self) -> "FEM":
+        """Start near the identity. From random weights, a chain of eight forgets its first children."""
+        width = self.last.width
+        own = slice(TAPS // 2 * width, (TAPS // 2 + 1) * width)
+        for layer, bias in (
+            (self.first, 1.0),
+            (self.last, -0.9),
+        ):  # the biases carry signed values past the ReLU
+            layer.weight[...] = (0.3 * layer.weight[...]).at[own].set(0.9 * jnp.eye(width))
+            layer.bias[...] = jnp.full(width, bias)
+        return self
+
 
 class Sign(Conv):
     """`2 o - 1` for one child's bit `o`, in every channel. It reads the bits twice, to double them."""
@@ -70,7 +82,7 @@ class FeatureMask(nnx.Module):
     def __init__(self, child: int, width: int, *, rngs: nnx.Rngs) -> None:
         self.child = child
         self.gate = Conv(width, width, rngs=rngs)
-        self.gate.bias[...] = jnp.full(width, 0.5)  # open at first, or the bit would never be heard
+        self.gate.bias[...] = jnp.full(width, 0.1).at[child % width].set(0.7)  # a channel for each child
         self.sign = Sign(child, width)
         self.add = Add(2, width)
 
@@ -85,7 +97,8 @@ class PPN(nnx.Module):
 
     def __init__(self, config: ConfigDict, *, rngs: nnx.Rngs) -> None:
         width, hidden = config.ppn.width, config.ppn.head
-        self.fems = nnx.List([FEM(width if j else ONES.width, width, rngs=rngs) for j in range(STAGES)])
+        later = [FEM(width, width, rngs=rngs).pass_through() for _ in range(1, STAGES)]
+        self.fems = nnx.List([FEM(ONES.width, width, rngs=rngs), *later])
         self.masks = nnx.List([FeatureMask(j, width, rngs=rngs) for j in range(STAGES - 1)])
         self.heads = nnx.List([Conv(width, hidden, rngs=rngs) for _ in range(STAGES)])
         self.logits = nnx.List([Conv(hidden, 1, rngs=rngs) for _ in range(STAGES)])
@@ -124,7 +137,9 @@ class DAR(nnx.Module):
         width = config.dar.width
         self.shared = FEM(LSOP.width, width, rngs=rngs)
         self.fems = nnx.List([FEM(STAGES, width, rngs=rngs) for _ in range(1, STAGES)])
-        self.stages = nnx.List([Refinement(2 * width if j else width, config, rngs=rngs) for j in range(STAGES)])
+        self.stages = nnx.List(
+            [Refinement(2 * width if j else width, config, rngs=rngs) for j in range(STAGES)]
+        )
 
     def __call__(self, ops: Ops, prior: Prior | None) -> list[Signal]:
         shared = self.shared(ops, ops.context(LSOP.name))

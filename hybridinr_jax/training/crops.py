@@ -1,7 +1,7 @@
 """Draw crops with their kernel maps, for networks that read their neighbours' features.
 
 Lay all scales of all octrees end to end, each in Morton order. A run of consecutive nodes is then a compact
-patch, or several small scales whole. Nodes near its cut edge are the halo: they are read but not scored.
+patch, or several small scales whole. Nodes that lose a neighbour to the cut are the halo: read but not scored.
 """
 
 from collections.abc import Sequence
@@ -14,8 +14,7 @@ from hybridinr_jax.geometry.octree import Octree
 from hybridinr_jax.kernels.program import Input
 from hybridinr_jax.models.sample import Sample
 
-RUN = 1024  # a larger crop joins runs from different places, which steadies its gradient
-HALO = 1  # steps from a cut; the networks reach further, but learn little from there
+SPLIT_FROM = 2048  # nodes; such a crop joins two runs from different places, which steadies its gradient
 
 
 def draw(
@@ -27,7 +26,7 @@ def draw(
     rng: np.random.Generator,
 ) -> Sample:
     """Shuffled crops with leading axes [batches, size] and a mean weight of one."""
-    runs_a_crop = max(1, size // RUN)
+    runs_a_crop = 1 + (size >= SPLIT_FROM)
     run, runs, nodes = size // runs_a_crop, batches * runs_a_crop, sum(octree.nodes for octree in octrees)
     centres = (np.arange(runs) * nodes + rng.integers(nodes)) // runs
     starts = rng.permutation(np.clip(centres - run // 2, 0, max(nodes - run, 0)))
@@ -50,14 +49,13 @@ def draw(
                 sample.context[to], sample.codes[to], sample.weights[to] = rows, codes[first:last], ~halo
                 sample.neighbours[to] = np.where(neighbours < last - first, neighbours + at, size)
             starts -= level.count
-    return sample._replace(weights=sample.weights * (batches * size / max(1, np.count_nonzero(sample.weights))))
+    return sample._replace(
+        weights=sample.weights * (batches * size / max(1, np.count_nonzero(sample.weights)))
+    )
 
 
 def _cut(level: Level, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
     """The kernel map of these nodes among themselves, and which of them are the halo."""
     whole, count = level.neighbours[first:last], last - first
     neighbours = np.minimum(whole - first, count)  # unsigned, so an earlier node wraps round to none
-    halo = ((neighbours == count) & (whole != level.count)).any(axis=1)
-    for _ in range(1, HALO):
-        halo = np.append(halo, False)[neighbours].any(axis=1)
-    return neighbours, halo
+    return neighbours, ((neighbours == count) & (whole != level.count)).any(axis=1)

@@ -1,0 +1,63 @@
+"""The CPU's vector paths: each that this machine can run is run, and the others are compiled."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from llvmlite import binding, ir
+
+from hybridinr_jax.kernels import vector
+
+HOST = binding.get_host_cpu_features()
+X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+# A path's triple, the features that force it, and the instruction that it is there for.
+PATHS = {
+    "avx512vnni": (X86, "+avx2,+avx512f,+avx512bw,+avx512vl,+avx512vnni", r"vpdpbusd\s.*zmm"),
+    "avxvnni": (X86, "+avx2,+avxvnni", r"\{vex\}\s+vpdpbusd\s.*ymm"),
+    "avx2": (X86, "+avx2", r"vpmaddubsw\s.*ymm"),
+    "neon": (ARM, "+neon,+dotprod", r"sdot\s"),
+    "plain": (binding.get_process_triple(), "", r"mul"),
+}
+CHECK = """
+from hybridinr_jax.kernels import cpu, vector
+from hybridinr_jax.kernels.known_answer import Definition, Question, extreme_program
+from hybridinr_jax.kernels.program import Program
+for seed in range(4):
+    program = extreme_program(seed)
+    if seed > 1:  # every product as large as it can be
+        weights = {name: 0 * t + (127, -127)[seed - 2] for name, t in program.tensors.items() if t.ndim == 2}
+        program = Program(program.ops, program.tensors | weights)
+    question = Question.random(program, 200, seed)
+    assert question.is_answered(cpu.Backend(program), question.encode(Definition(program)))
+print(vector.PATH)
+"""
+
+
+@pytest.mark.parametrize("path", [path for path in PATHS if path != vector.PATH])
+def test_a_forced_path_gives_the_same_bytes(path):
+    features = PATHS[path][1]
+    if not all(HOST.get(feature[1:]) for feature in features.split(",") if feature):
+        pytest.skip(f"this CPU cannot run {path}")
+    forced = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
+    ran = subprocess.run([sys.executable, "-c", CHECK], env=forced, capture_output=True, text=True)
+    assert ran.stdout.strip() == path, ran.stderr
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_path_compiles_to_its_instruction(path):
+    triple, features, instruction = PATHS[path]
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    try:
+        machine = binding.Target.from_triple(triple).create_target_machine(features=features)
+    except RuntimeError:
+        pytest.skip(f"this LLVM cannot compile for {triple}")
+    module, lanes = ir.Module(), ir.VectorType(vector.I32, vector.LANES)
+    function = ir.Function(module, ir.FunctionType(lanes, [lanes, lanes, vector.I32]), "dot")
+    builder = ir.IRBuilder(function.append_basic_block())
+    builder.ret(vector.build_dot(builder, path, *function.args))
+    parsed = binding.parse_assembly(str(module))
+    parsed.verify()
+    assert re.search(instruction, machine.emit_assembly(parsed))
