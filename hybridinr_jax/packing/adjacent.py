@@ -10,12 +10,21 @@ from itertools import product
 import numpy as np
 
 from hybridinr_jax.kernels.jit import compiled
-from hybridinr_jax.packing.evidence import ERROR_ONE, SHARE_ONE, Evidence, Known, References, level
+from hybridinr_jax.packing.evidence import (
+    ERROR_BITS,
+    ERROR_ONE,
+    SHARE_BITS,
+    SHARE_ONE,
+    Evidence,
+    Known,
+    References,
+    level,
+)
 from hybridinr_jax.packing.quantise import spaced
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
 LEVELS = 20
-WEIGHT_ONE = 256
+WEIGHT_BITS = 8
 _SLOTS = 1 << 16
 _KEY_MASK, _ROW_BITS = (1 << 42) - 1, 20
 _STRIDES = ((1 << 29) + 49471, (1 << 16) + 37345, 1)  # Their low bits spread a surface over the slots.
@@ -25,6 +34,15 @@ _OFFSETS = np.array(
 _FACES = 6
 _NO_CURSORS = np.empty(0, np.int64)
 U = np.uint64
+
+
+def _shares(used: int, faces: int) -> list[int]:
+    """A neighbour across a face counts four times as much as one across an edge."""
+    weights = [4 if k < faces else k < used for k in range(4)]
+    return [round(SHARE_ONE * weight / max(sum(weights), 1)) for weight in weights]
+
+
+_SHARES = np.array([[_shares(used, faces) for faces in range(5)] for used in range(5)], np.uint8)
 
 
 def touching(axes: Sequence[np.ndarray]) -> References:
@@ -52,12 +70,10 @@ def _search(
             count += U(entry >> _ROW_BITS == wanted)
             faces = count if k < _FACES else faces
         slots[U(key & _SLOTS - 1)] = key << _ROW_BITS | i
-        used, heavy = min(np.int64(count), 4), min(np.int64(faces), 4)
+        used, heavy = min(count, U(4)), min(faces, U(4))
         first = found[0] if used else i - 1 if i else len(keys)
-        unit = SHARE_ONE // max(used + 3 * heavy, 1)
         for k in range(4):
-            rows[i, k] = found[k] if k < used else first
-            shares[i, k] = unit * ((k < used) + 3 * (k < heavy))
+            rows[i, k], shares[i, k] = found[k] if k < np.int64(used) else first, _SHARES[used, heavy, k]
 
 
 def write_adjacent(out: Writer, column: Known, evidence: Evidence) -> None:
@@ -70,7 +86,7 @@ def write_adjacent(out: Writer, column: Known, evidence: Evidence) -> None:
     if known.any():
         trust = (np.abs(known).sum(axis=1) + np.abs(column.errors[sample]) + 4 * ERROR_ONE) ** -0.5
         fitted = np.linalg.lstsq(known * trust[:, None], column.errors[sample] * trust, rcond=1e-3)[0]
-        weights = np.rint(fitted * WEIGHT_ONE).astype(np.int64)
+        weights = np.rint(fitted * (1 << WEIGHT_BITS)).astype(np.int64)
         _run(column, evidence, weights, (residuals, groups, _NO_CURSORS))
     for weight in weights.tolist():
         out.integer(weight)
@@ -109,13 +125,13 @@ def _code_rows(values: np.ndarray, errors: np.ndarray, sides: tuple, coded: tupl
             row = U(rows[i, k])
             mean += shares[i, k] * (values[row] - base)
             activity += abs(errors[row])
-        guess = mean * ERROR_ONE // SHARE_ONE + (weights[0] * first[i] + weights[1] * second[i]) // WEIGHT_ONE
-        step = (guess + ERROR_ONE // 2) // ERROR_ONE
+        guided = weights[0] * first[i] + weights[1] * second[i]
+        guess = (mean >> SHARE_BITS - ERROR_BITS) + (guided >> WEIGHT_BITS)
+        step = guess + ERROR_ONE // 2 >> ERROR_BITS
         fraction = guess - step * ERROR_ONE
         sign = 1 | fraction >> 63
-        group = 2 * min(level(activity // ERROR_ONE & 0xFFFFFFFF), LEVELS - 1) + (
-            abs(fraction) > ERROR_ONE // 4
-        )
+        expected = min(level(activity >> ERROR_BITS & 0xFFFFFFFF), LEVELS - 1)
+        group = 2 * expected + (abs(fraction) > ERROR_ONE // 4)
         if len(cursors):
             at = cursors[U(group)]
             cursors[U(group)] = at + 1

@@ -8,8 +8,9 @@ from numba.cpython.unsafe.numbers import leading_zeros
 from hybridinr_jax.kernels.jit import inlined
 
 GUIDES = 3
-ERROR_ONE = 16  # Errors are kept in sixteenths of an index.
-SHARE_ONE = 240  # The shares of a row's references add up to about this.
+ERROR_BITS, SHARE_BITS = 4, 7
+ERROR_ONE = 1 << ERROR_BITS  # Errors are kept in sixteenths of an index.
+SHARE_ONE = 1 << SHARE_BITS  # The shares of a row's references add up to about this.
 
 
 @dataclass(frozen=True, eq=False)

@@ -82,7 +82,7 @@ def _discarded(cloud: Cloud, mode: Mode, rows: int, max_error: float) -> tuple[s
         lost.append("point order")
     if max_error:
         lost.append(f"precision finer than {mode.step:g}")
-    if cloud.layout.format == "copc" and not mode.geometry_only and (mode.any_order or max_error):
+    if cloud.layout.format == "copc" and not mode.geometry_only and max_error:
         lost.append("COPC index")
     return tuple(lost)
 

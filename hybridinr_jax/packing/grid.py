@@ -7,7 +7,7 @@ import numpy as np
 from hybridinr_jax.packing.bits import read_bits, write_bits
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
-_BINARY, _NARROW, _TABLE, _STEP, _ORIGIN, _DIVISOR = 1, 2, 4, 8, 16, 32
+_BINARY, _NARROW, _TABLE, _STEP, _ORIGIN, _DIVISOR, _SHIFT = 1, 2, 4, 8, 16, 32, 64
 
 
 def bits_of(values: np.ndarray) -> np.ndarray:
@@ -23,11 +23,14 @@ class Grid:
     divisor: float = 1
     binary: bool = False  # The step is a power of two, and each float's bits below it are stored raw.
     narrow: bool = False  # The column is float64, but its values are float32.
+    shift: float = 0  # Added to those float32 values, as CloudCompare does to georeference them.
     first: int = 0
     table: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
 
     @np.errstate(all="ignore")
     def values(self, index: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        if dtype.kind != "f" and self.step == 1 and not (self.origin or len(self.table)):
+            return index.astype(dtype)
         exact = index.astype(np.float64 if dtype.kind == "f" else np.int64)
         if self.step != 1:
             exact *= self.step
@@ -40,6 +43,14 @@ class Grid:
             bits_of(values)[:] += self.table.take(index - self.first, mode="clip")
         return values
 
+    def narrowed(self, values: np.ndarray) -> np.ndarray:
+        """A column's values as `values` gives them."""
+        return (values - self.shift).astype(np.float32) if self.narrow else values
+
+    def widened(self, values: np.ndarray) -> np.ndarray:
+        wide = values.astype(np.float64) if self.narrow else values
+        return wide + self.shift if self.shift else wide
+
     def raw_widths(self, index: np.ndarray, dtype: np.dtype) -> np.ndarray:
         """How many of each float's bits lie below a binary step."""
         precision = 24 if self.narrow or dtype.itemsize == 4 else 53
@@ -51,7 +62,7 @@ def write_remainder(out: Writer, grid: Grid, index: np.ndarray, values: np.ndarr
     """The grid, then all that `values` need besides `index`, which may be anything at all."""
     dtype, near = values.dtype, grid.values(index, values.dtype)
     _write_grid(out, grid, dtype)
-    wanted = values.astype(near.dtype, copy=False)
+    wanted = grid.narrowed(values)
     if not (grid.binary or grid.narrow) and np.array_equal(bits_of(wanted), bits_of(near)):
         values = wanted = near = near[:0]  # Nothing remains, so spare the passes below.
     rest = (bits_of(wanted) - bits_of(near)).astype(np.int64)
@@ -61,7 +72,7 @@ def write_remainder(out: Writer, grid: Grid, index: np.ndarray, values: np.ndarr
         rest = rest >> widths << widths
     far = (rest != 0) & ((np.abs(rest >> 1) >> 5 * near.itemsize != 0) | (near == 0))
     if grid.narrow:
-        far |= ~np.isfinite(values) | (bits_of(wanted.astype(dtype)) != bits_of(values))
+        far |= ~np.isfinite(values) | (bits_of(grid.widened(wanted)) != bits_of(values))
     out.sparse(rest, (rest != 0) & ~far)
     out.sparse(values, far)
 
@@ -74,14 +85,19 @@ def read_remainder(source: Reader, index: np.ndarray, dtype: np.dtype) -> np.nda
         bits_of(values)[:] += read_bits(source, grid.raw_widths(index, dtype))
     rows, corrections = source.sparse(len(index))
     bits_of(values)[rows] += corrections
-    values = values.astype(dtype, copy=False)
+    values = grid.widened(values)
     rows, replacements = source.sparse(len(index), dtype)
     values[rows] = replacements
     return values
 
 
 def _write_grid(out: Writer, grid: Grid, dtype: np.dtype) -> None:
-    fields = {_STEP: (grid.step, 1), _ORIGIN: (grid.origin, 0), _DIVISOR: (grid.divisor, 1)}
+    fields = {
+        _STEP: (grid.step, 1),
+        _ORIGIN: (grid.origin, 0),
+        _DIVISOR: (grid.divisor, 1),
+        _SHIFT: (grid.shift, 0),
+    }
     given = {flag: value for flag, (value, default) in fields.items() if value != default}
     out.append(sum(given) | grid.binary * _BINARY | grid.narrow * _NARROW | bool(len(grid.table)) * _TABLE)
     for value in given.values():
@@ -93,13 +109,15 @@ def _write_grid(out: Writer, grid: Grid, dtype: np.dtype) -> None:
 
 
 def _read_grid(source: Reader, dtype: np.dtype, rows: int) -> Grid:
-    flags = source.count(63)
+    flags = source.count(127)
     check(dtype.kind == "f" or not flags & (_BINARY | _DIVISOR), "grid")
     check(dtype == np.float64 or not flags & _NARROW, "grid")
+    check(flags & _NARROW or not flags & _SHIFT, "grid")
     number = source.real if dtype.kind == "f" else source.integer
-    step, origin, divisor = (
-        number() if flags & flag else default for flag, default in ((_STEP, 1), (_ORIGIN, 0), (_DIVISOR, 1))
+    step, origin, divisor, shift = (
+        number() if flags & flag else default
+        for flag, default in ((_STEP, 1), (_ORIGIN, 0), (_DIVISOR, 1), (_SHIFT, 0))
     )
     first = source.integer() if flags & _TABLE else 0
     table = source.array(source.count(rows) if flags & _TABLE else 0)
-    return Grid(step, origin, divisor, bool(flags & _BINARY), bool(flags & _NARROW), first, table)
+    return Grid(step, origin, divisor, bool(flags & _BINARY), bool(flags & _NARROW), shift, first, table)

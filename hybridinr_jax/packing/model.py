@@ -153,7 +153,7 @@ def _code_rows(
         guess = 0.0
         if memory:
             s = min(i, len(shares) - 1)
-            fit[FEATURES, 0] = (shares[s, 1] * d1 + shares[s, 2] * d2 + shares[s, 3] * d3) * (1 / SHARE_ONE)
+            fit[FEATURES, 0] = (shares[s, 1] * d1 + shares[s, 2] * d2 + shares[s, 3] * d3) / SHARE_ONE
             fit[FEATURES, 1], fit[FEATURES, 2] = d2 - d1, d3 - d2
             for g in range(GUIDES):
                 guide = guides[g]

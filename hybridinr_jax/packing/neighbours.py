@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hybridinr_jax.geometry.octree import KEY_DEPTH, morton_order
+from hybridinr_jax.geometry.octree import morton_order
 from hybridinr_jax.kernels.jit import compiled
 from hybridinr_jax.packing.evidence import SHARE_ONE, References
 from hybridinr_jax.packing.model import chain
@@ -37,7 +37,7 @@ def nearest(axes: Sequence[np.ndarray]) -> References:
     unit = np.ldexp(1.0, np.clip(np.frexp((high - low).max())[1] - 12, -900, 900))
     cells = np.zeros((count + 1, 3), np.uint32)
     for cell, axis, start in zip(cells.T, exact, low, strict=False):
-        cell[:-1] = ((axis - start) / unit * 16 + 2 ** (KEY_DEPTH - 2)).clip(0, 2**KEY_DEPTH - 1)
+        cell[:-1] = ((axis - start) / unit * 16 + 2**19).clip(0, 2**21 - 1)
     order = morton_order(cells[:-1] >> 6)
     links = np.full((count + 1, 2), count, np.int32)
     links[order[1:], 0], links[order[:-1], 1] = order[:-1], order[1:]

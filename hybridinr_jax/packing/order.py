@@ -19,11 +19,13 @@ SORTS = tuple((morton, list(axes)) for morton in (True, False) for axes in permu
 _SAMPLE = 2048
 
 
-def _sorted_rows(cells: np.ndarray, sort: int) -> np.ndarray:
+def _sorted_rows(cells: np.ndarray, sort: int, keys: int = 3) -> np.ndarray:
+    """Cells in Morton order need only two `keys`: those alike in two axes are sorted by the third."""
     morton, axes = SORTS[sort]
     if morton:
         return morton_order(cells[:, axes])
-    return np.lexsort(cells.T[axes[::-1]].astype(np.min_scalar_type(cells.max())))
+    narrow = np.min_scalar_type(cells.max())  # NumPy has a radix sort for 16 bits.
+    return np.lexsort([cells[:, axis].astype(narrow) for axis in reversed(axes[:keys])])
 
 
 def _disorder(cells: np.ndarray, sort: int) -> float:
@@ -63,7 +65,7 @@ def read_order(source: Reader, distinct: np.ndarray, most_rows: int) -> np.ndarr
         cells = np.repeat(distinct, counts, axis=0)
     sort, ranked = divmod(source.count(2 * len(SORTS) - 1), 2)
     if sort:
-        cells = cells.take(_sorted_rows(cells, sort), axis=0)
+        cells = cells.take(_sorted_rows(cells, sort, keys=2), axis=0)
     if ranked:
         ranks = decode_series(source.blob(), len(cells))
         check(((ranks >= 0) & (ranks < np.arange(len(ranks), 0, -1))).all(), "order")

@@ -17,7 +17,8 @@ _BLOCKS, _BLOCK_ROWS = 8, 512
 _CATEGORIES = 256
 _MOST_CANDIDATES = 64  # Guides are sought among so many of the latest columns.
 _LAGS = (*range(1, 17), 20, 32, 40, 48, 64, 128)
-_MODEL_COST = 1.01  # The model is slower than the libraries, so it must be this much better.
+_GUIDANCE = 1 / 16  # The bytes a row that a leading column may cost, so as to guide the axes.
+_QUICK_ROWS = 1 << 14  # With fewer, the headers of its arrays cost more than the quick method saves.
 _TOUCHING = 0.9  # The share of rows that must touch an earlier one, for the quick method to do well.
 
 
@@ -54,8 +55,10 @@ def _unpredicted(column: int, quantised: Quantised, sample: np.ndarray) -> Choic
 
 
 def write_quickly(out: Writer, table: Table, columns: Sequence[Quantised]) -> bool:
-    """Write the attributes of a dense tile, unless its order leaves too few rows with neighbours."""
+    """Write the attributes of a dense tile, unless it is small or its order leaves too few rows with neighbours."""
     plan, sample = Plan(Method.ADJACENT), _sample(table.rows)
+    if table.rows < _QUICK_ROWS:
+        return False
     if np.count_nonzero(table.referred(plan).shares[sample, 0]) < _TOUCHING * len(sample):
         return False
     for column, quantised in list(enumerate(columns))[AXES:]:
@@ -98,7 +101,7 @@ class Planner:
 
     def plan_positions(self, leading: Sequence[int]) -> list[Choice]:
         """The `leading` columns, and then the three axes in the order that predicts them best."""
-        choices = [self.plan(column) for column in leading]
+        choices = [self.plan(column, _GUIDANCE * self.table.rows) for column in leading]
         for choice in choices:
             if choice.known and int(choice.known.index.max()) - int(choice.known.index.min()) < _CATEGORIES:
                 before = neighbours.alike(choice.known.index[:-1]).rows[self._sample, 0] % self.table.rows
@@ -114,7 +117,8 @@ class Planner:
                 del self.table.values[axis], self.table.known[axis]
         return choices + [self.plan(axis) for axis in min(totals, key=totals.__getitem__)]
 
-    def plan(self, column: int) -> Choice:
+    def plan(self, column: int, worth: float = 0) -> Choice:
+        """Only a modelled column can guide later ones, which may be `worth` some bytes."""
         other = _unpredicted(column, self.columns[column], self._sample)
         if other.plan.method == Method.CONSTANT:
             return self._assume(other)
@@ -127,7 +131,9 @@ class Planner:
             if best.plan.memory == memory + 1:
                 best = min(best, self._try(column, replace(best.plan, memory=memory)), key=_size)
         best = replace(best, size=best.size + self._remainder(column))
-        return self._assume(best if best.size * _MODEL_COST < other.size else other)
+        # The model is slower than the libraries, so it must gain more the more columns there are.
+        margin = 1 + min(max(len(self.columns), 10), 100) / 1000
+        return self._assume(best if best.size * margin < other.size + worth else other)
 
     def _assume(self, choice: Choice) -> Choice:
         self.table.add(choice.column, self.columns[choice.column].values, choice.known)

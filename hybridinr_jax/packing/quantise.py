@@ -38,7 +38,10 @@ def quantise(values: np.ndarray, repeats: int, step: float | None = None) -> Qua
     distinct = distinct_values(values)
     if values.dtype.kind == "f":
         distinct = distinct[np.isfinite(distinct)]
-        grid = _float_grid(distinct, step)
+        shift = _shift(distinct) if values.itemsize == 8 and len(distinct) > _SAMPLE and not step else 0
+        grid = _float_grid(distinct - shift, step)
+        if shift:
+            grid = replace(grid, narrow=True, shift=shift)
     else:
         grid = _integer_grid(distinct)
     places = _index(grid, distinct)
@@ -55,7 +58,7 @@ def _index(grid: Grid, values: np.ndarray) -> np.ndarray:
     if values.dtype.kind != "f":
         index = values.astype(np.int64)
         return index if grid.step == 1 else (index - int(grid.origin)) // int(grid.step)
-    exact = (values.astype(np.float64) * grid.divisor - grid.origin) / grid.step
+    exact = ((values.astype(np.float64) - grid.shift) * grid.divisor - grid.origin) / grid.step
     if not (usable := np.abs(exact) < 2.0**62).all():
         # Repeating the row before costs least; the remainder holds the real value.
         before = np.maximum.accumulate(np.where(usable, np.arange(len(exact)), usable.argmax()))
@@ -67,6 +70,17 @@ def _integer_grid(distinct: np.ndarray) -> Grid:
     wide = distinct.astype(np.int64)
     step = int(np.gcd.reduce(np.diff(wide)))
     return Grid(step, int(wide[0]) % step) if step > 1 else Grid()
+
+
+def _shift(distinct: np.ndarray) -> float:
+    """The round number, if any, whose removal leaves float32 values. It is near those with most digits."""
+    sample = spaced(distinct, _SAMPLE)
+    lowest_bits = bits_of(sample) & -bits_of(sample)
+    finest = sample[np.argmin(np.where(lowest_bits, lowest_bits * np.abs(np.spacing(sample)), np.inf))]
+    for shift in 0.0, *(round(float(finest), digits) for digits in range(-6, 1)):
+        if np.mean((sample - shift).astype(np.float32).astype(np.float64) + shift == sample) > 0.99:
+            return shift
+    return 0.0
 
 
 def _float_grid(distinct: np.ndarray, step: float | None) -> Grid:
@@ -132,7 +146,7 @@ def _uniform(distinct: np.ndarray) -> Grid | None:
 def _with_table(grid: Grid, distinct: np.ndarray, places: np.ndarray, rows: int) -> Grid:
     """Where values miss the grid by a rounding error, pay for that once a value and not once a row."""
     near = grid.values(places, distinct.dtype)
-    errors = bits_of(distinct.astype(near.dtype)) - bits_of(near)
+    errors = bits_of(grid.narrowed(distinct)) - bits_of(near)
     first, last = spaced(places, _SAMPLE)[[0, -1]].tolist()
     inside = np.abs(places - first) <= 2 * (last - first)
     places, errors = places[inside], errors[inside]

@@ -1,0 +1,110 @@
+"""The format is what its page says, it stays so, and damaged bytes are refused or decode harmlessly."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from msgspec import msgpack
+from packing import clouds
+from packing.clouds import contents, decoded_tiles
+from reference import packing as reference
+
+from hybridinr_jax.errors import CodecError
+from hybridinr_jax.files.cloud import Cloud
+from hybridinr_jax.packing import columns
+from hybridinr_jax.packing.frame import pack, unpack
+from hybridinr_jax.packing.types import Mode, Parts
+from hybridinr_jax.packing.wire import Reader, Writer
+from hybridinr_jax.stream.checks import cloud_check
+
+# Each example as version 1 packed it: its head, its tiles and the checksum of its columns. Never rewritten.
+GOLDEN = msgpack.decode(Path(__file__).with_name("golden.msgpack").read_bytes())
+
+
+def golden(name):
+    head, tiles, _ = GOLDEN[name]
+    return head, [(cells and np.array(cells, np.uint32), Parts(*parts)) for cells, parts in tiles]
+
+
+def assert_reference_agrees(head, tiles):
+    cloud, plain = unpack(Parts(head), tiles), reference.decode(head, tiles)
+    assert contents(plain) == contents(cloud)
+    assert plain[2:] == (
+        cloud.scale,
+        cloud.offset,
+        cloud.layout.format,
+        cloud.layout.data,
+        cloud.layout.pinned,
+    )
+    return cloud
+
+
+@pytest.mark.parametrize("name", GOLDEN)
+def test_both_decoders_read_version_1(name):
+    assert cloud_check(assert_reference_agrees(*golden(name))) == GOLDEN[name][2]
+
+
+def test_the_golden_bytes_use_every_method_and_memory(monkeypatch):
+    used, evidence = set(), columns.Table.evidence
+
+    def spy(table, column, plan):
+        used.add((plan.method, plan.memory))
+        return evidence(table, column, plan)
+
+    monkeypatch.setattr(columns.Table, "evidence", spy)
+    for head, tiles in map(golden, GOLDEN):
+        unpack(Parts(head), tiles)
+    assert tuple(map(set, zip(*used, strict=True))) == ({3, 4, 5, 6}, {0, 1, 2, 3})
+
+
+@pytest.mark.parametrize("mode", [Mode(any_order=True), Mode(geometry_only=True, step=0.01)])
+def test_the_reference_reads_what_is_packed_now(mode):
+    packed = pack(clouds.sweep(200), mode)
+    assert len(assert_reference_agrees(packed.head.header, decoded_tiles(packed))) == 200
+
+
+def damaged(data, random):
+    data, at = bytearray(data), min(int(random.exponential(random.choice([6, 40, 900]))), len(data))
+    match random.integers(4):
+        case 0:
+            del data[at : at + random.choice([1, 10**6])]
+        case 1:
+            data[at:at] = random.bytes(1)
+        case 2:
+            data[at : at + 1] = b"\xff" * random.integers(1, 10)
+        case 3:
+            data[at : at + 1] = bytes([random.integers(8)])
+    return bytes(data)
+
+
+@pytest.mark.parametrize("name", GOLDEN)
+def test_damage_gives_a_codec_error_or_some_cloud(name):
+    random, refused = np.random.default_rng(0), 0
+    for _ in range(100):
+        head, tiles = golden(name)
+        if tiles and random.random() < 0.8:
+            cells, parts = tiles[at := random.integers(len(tiles))]
+            part = random.choice(
+                [field for field in Parts._fields if getattr(parts, field) or field == "order"]
+            )
+            tiles[at] = cells, parts._replace(**{part: damaged(getattr(parts, part), random)})
+        else:
+            head = damaged(head, random)
+        try:
+            cloud = unpack(Parts(head), tiles)
+        except CodecError:
+            refused += 1
+        else:
+            assert isinstance(cloud, Cloud) and all(len(c) == len(cloud) for c in cloud.attributes.values())
+    assert refused > 30
+
+
+def test_claims_past_the_limits_are_refused():
+    head, rows, layout = pack(Cloud(np.zeros((1, 3))), Mode()).head, Writer(), Writer()
+    rows.count(2**20 + 1)
+    with pytest.raises(CodecError, match="damaged"):
+        unpack(head, [(None, Parts(bytes(rows) + b"\0", b"\0\0" * 3))])
+    layout.count(2**32)
+    layout.blob(b"\x28\xb5\x2f\xfd")
+    with pytest.raises(CodecError, match="damaged"):
+        Reader(layout).squeezed(2**32)
