@@ -128,8 +128,10 @@ def decode(
         raise CodecError("--salvage cannot count the frames of a damaged stream; choose them with --only")
     suffix = "." + format.lower().lstrip(".") if format else None
     with _clear_errors(), closing(Reader(stream)) as reader:
-        lost = find_intact(reader) if salvage else reader.read_index()
-        path = _output(output, "" if output is not None else _decoded_name(stream, reader, suffix))
+        lost = find_intact(reader) if salvage else None
+        if not salvage:
+            reader.read_index()
+        path = _output(output, _decoded_name(stream, reader, suffix), reader.single)
         with Workers(Runtime(**options)) as workers:
             from hybridinr_jax.stream.decoder import Decoder
             from hybridinr_jax.stream.extract import Selection, extract
@@ -177,7 +179,11 @@ def _job(
     if time_budget is not None and not time_budget >= 0:
         raise CodecError("--time-budget must be a number of seconds, 0 or more")
     if config is None or isinstance(config, str | os.PathLike):
-        config = presets.load(preset, config and os.fspath(config))
+        config = presets.load(preset, None if config is None else os.fspath(config))
+    if missing := [key for key in presets.get_config("fast") if key not in config]:
+        raise CodecError(
+            f"the config has no {missing[0]}, so it is not one for encoding; start from a preset"
+        )
     loaded = (m if isinstance(m, model.Model) else model.load(Path(m)) for m in models or ())
     recipe = Recipe(config, tuple(m.to_bytes() for m in loaded) or None, time_budget)
     mode = Mode(bool(geometry_only), None if step is None else float(step), bool(any_order))
@@ -206,11 +212,13 @@ def _strings(value: str | Sequence[str]) -> Sequence[str]:
     return [value] if isinstance(value, str) else value
 
 
-def _output(given: PathLike | None, default: str) -> Path:
+def _output(given: PathLike | None, default: str, is_file: bool = True) -> Path:
     if not (name := default if given is None else os.fspath(given)):
         raise CodecError("the output has no name; give one with --output")
     if name == "-":
         raise CodecError("--output cannot be the standard output; give a path")
+    if is_file and name.endswith("/"):
+        raise CodecError(f"{name} names a folder, and the output is one file; give a file's name")
     return Path(name)
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from hybridinr_jax.geometry.gopc import fit
 from hybridinr_jax.geometry.model import Model
 from hybridinr_jax.geometry.octree import Octree
 from hybridinr_jax.stream import journal, tiles
@@ -17,6 +16,7 @@ from hybridinr_jax.stream.grouping import Gopc
 from hybridinr_jax.stream.journal import Coded
 from hybridinr_jax.stream.tiles import Network
 from hybridinr_jax.stream.workers import MEMORY_BYTES, Workers
+from hybridinr_jax.training.gopc import fit
 
 GOPCS_A_FIT = 4  # vmapped together on one machine
 CORES = 8  # that a GoPC can keep busy, however few its tiles
@@ -48,7 +48,7 @@ def code_all(
         todo = [i for i, gopc in enumerate(batch) if gopc.octrees and not results[i]]
         octrees, share = [batch[i].octrees for i in todo], sum(batch[i].share for i in todo)
         fresh = _code(octrees, share, recipe, workers, lambda part: report(done + part * share))
-        for i, coded in zip(todo, fresh, strict=False):
+        for i, coded in zip(todo, fresh, strict=False):  # With nothing to do, `fresh` never starts.
             results[i] = coded
             if note := notes[i]:
                 journal.remember(note, coded)

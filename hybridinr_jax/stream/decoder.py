@@ -17,7 +17,7 @@ from hybridinr_jax.stream import records, tiles
 from hybridinr_jax.stream.checks import array_check, cloud_check
 from hybridinr_jax.stream.container import Reader, Slot, inflate, within
 from hybridinr_jax.stream.names import suffix_of
-from hybridinr_jax.stream.records import Box, Damaged, Entry, File, Frame
+from hybridinr_jax.stream.records import Box, Entry, File, Frame
 from hybridinr_jax.stream.tiles import Network
 from hybridinr_jax.stream.workers import Workers
 
@@ -100,10 +100,7 @@ class Decoder:
         pool = self.workers if len(frame.tiles) > 1 else None
         if box:
             return unpack_box(head, tiles, box, pool)
-        cloud = unpack(head, tiles, pool)
-        if len(cloud) != frame.points:
-            raise Damaged("it has the wrong number of points")
-        return cloud
+        return unpack(head, tiles, frame.points, pool)
 
     def _tile(self, frame: Frame, offsets: list[int], index: int) -> tuple[np.ndarray | None, Parts]:
         tile, cells, parts, start = frame.tiles[index], None, [], 0

@@ -90,7 +90,8 @@ def _packed(
         whole = cloud_check(cloud)
     elif any(any(tile.parts) for tile in packed.tiles):
         tiles = ((tile.octree.cells() if tile.octree else None, tile.parts) for tile in packed.tiles)
-        whole = cloud_check(unpack(packed.head, tiles, pool if len(packed.tiles) > 1 else None))
+        count = sum(tile.rows for tile in packed.tiles)
+        whole = cloud_check(unpack(packed.head, tiles, count, pool if len(packed.tiles) > 1 else None))
     else:
         whole = None
     return Prepared(source, len(cloud), packed, checks, whole, file_check, (*packed.discarded, *discarded))

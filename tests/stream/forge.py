@@ -20,10 +20,10 @@ from msgspec.structs import replace as changed
 from stream import samples
 
 import hybridinr_jax as hpc
-from hybridinr_jax.geometry.gopc import Refiner
 from hybridinr_jax.packing.head import read_head, write_head
 from hybridinr_jax.stream import coding, records, tiles
 from hybridinr_jax.stream.container import TAIL, Writer, reading
+from hybridinr_jax.training.gopc import Refiner
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Measure the tables of docs/reliability.md, and write them into it.
 
-    cd tests && ../.venv/bin/python -m stream.measure [damage] [scale] [small] [cluster] [exchange]
+    cd tests && ../.venv/bin/python -m stream.measure [damage] [scale] [cluster] [exchange]
 
 `scale` needs 4 GB of temporary disk space. `exchange` compiles the codec once for each vector path.
 """
@@ -8,12 +8,10 @@
 import filecmp
 import os
 import re
-import resource
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +19,7 @@ from stream import damage as damages
 from stream import samples
 
 import hybridinr_jax as hpc
-from hybridinr_jax.bench.machine import hardware, time_command
-from hybridinr_jax.stream.workers import all_cores
+from hybridinr_jax.bench.machine import AVX2_ONLY, time_codec
 
 PAGE = Path(__file__).parents[2] / "docs" / "reliability.md"
 CODEC = [sys.executable, "-m", "hybridinr_jax.commands.codec"]
@@ -30,16 +27,9 @@ DAMAGED_STREAMS = 10_000
 
 
 def cost(*arguments):
-    """The seconds, processor seconds and peak memory of a whole command."""
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    measured = time_command([*CODEC, *arguments], all_cores())
-    processor = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-    return f"{measured.seconds:.2f}", f"{processor:.2f}", f"{measured.peak_bytes / 1e6:,.0f}"
-
-
-def machine(folder):
-    yield "hardware", "load average before the run"
-    yield hardware(), f"{os.getloadavg()[0]:.1f}"
+    """The CPU seconds and the peak memory of a whole command."""
+    measured = time_codec(*arguments, "--threads=2")
+    return f"{measured.cpu_seconds:.1f}", f"{measured.peak_bytes / 1e6:,.0f}"
 
 
 def damage(folder):
@@ -60,8 +50,7 @@ def damage(folder):
 
 
 def scale(folder):
-    yield "input", "command", "seconds", "processor seconds", "peak MB"
-    hpc.compress(samples.terrain(1100), preset="fast")  # fills the cache of compiled code
+    yield "input", "command", "CPU seconds", "peak MB"
     inputs, stream, back = folder / "in", folder / "in.hpc", folder / "back"
     for frames, side, part in [
         (96, 320, "--frames=50:51"),
@@ -71,36 +60,14 @@ def scale(folder):
     ]:
         samples.sequence(inputs, frames, side)
         label = f"{frames} × {side**2:,} points"
+        if side < 5000 and frames < 500:  # fills the caches of compiled code
+            cost("encode", inputs, "--preset=fast", "--force")
         yield label, "`encode`", *cost("encode", inputs, "--preset=fast", "--force")
         yield "", "`decode`", *cost("decode", stream, "-o", back)
         assert all(filecmp.cmp(path, back / path.name, shallow=False) for path in inputs.iterdir())
         yield "", f"`decode {part.partition('=')[0]}`", *cost("decode", stream, "-o", back, part, "--force")
         shutil.rmtree(inputs)
         shutil.rmtree(back)
-
-
-def small(folder):
-    yield "input", "command", "seconds", "processor seconds", "peak MB"
-    yield "", "`--help`", *cost("--help")
-    hpc.compress(samples.terrain(32), preset="fast")
-    for frames in (1, 1000):
-        inputs, stream = samples.sequence(folder / str(frames), frames, 32), folder / f"{frames}.hpc"
-        yield f"{frames:,} × 1,024 points", "`encode`", *cost("encode", inputs, "--preset=fast")
-        yield "", "`decode`", *cost("decode", stream, "-o", folder / f"back{frames}")
-        yield "", "`verify`", *cost("verify", stream, inputs)
-        yield "", "`info`", *cost("info", stream)
-    positions = samples.terrain(32)
-    data = hpc.compress(positions, preset="fast")
-    calls = {
-        "compress": lambda: hpc.compress(positions, preset="fast"),
-        "decompress": lambda: hpc.decompress(data),
-    }
-    for name, call in calls.items():
-        wall, processor = time.perf_counter(), time.process_time()
-        for _ in range(50):
-            call()
-        spent = (time.perf_counter() - wall) / 50, (time.process_time() - processor) / 50
-        yield "1,024 points", f"a further `{name}()`", *(f"{seconds:.3f}" for seconds in spent), ""
 
 
 def cluster(folder):
@@ -129,7 +96,7 @@ def exchange(folder):
     settings = [
         *((f"`--threads={threads}`", [f"--threads={threads}"], {}) for threads in (1, 2, 7)),
         *((f"`--backend={name}`", [f"--backend={name}"], {}) for name in ("cpu", "xla", "pallas")),
-        ("AVX2 only", [], {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2"}),
+        ("AVX2 only", [], AVX2_ONLY),
         ("no vector dot product", [], {"NUMBA_CPU_NAME": "generic"}),
     ]
     for label, options, environment in settings:
@@ -143,9 +110,8 @@ def exchange(folder):
 
 
 def main(names):
-    timed = ["machine"] * bool({"scale", "small"} & set(names))
-    for table in (machine, damage, scale, small, cluster, exchange):
-        if names and table.__name__ not in names + timed:
+    for table in (damage, scale, cluster, exchange):
+        if names and table.__name__ not in names:
             continue
         lines = []
         with tempfile.TemporaryDirectory() as folder:

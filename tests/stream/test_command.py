@@ -132,6 +132,8 @@ def test_bad_input_gets_one_line_and_leaves_nothing(command, name, content):
         ("encode 0.ply --frames=1", "not an option of encode"),
         ("encode 0.ply --preset=fast --step=-1", "step"),
         ("encode 0.ply --preset=fast -o nowhere/a.hpc", "does not exist"),
+        ("encode 0.ply --preset=fast -o new/", "names a folder"),
+        ("encode 0.ply --config=configs/ppn.py", "not one for encoding"),
         ("encode 0.ply --preset=fast -o -", "standard output"),
         ("encode 0.ply --preset=fast --model=nowhere", "no model"),
         ("decode a.hpc --frames=1-2", "not a slice"),
