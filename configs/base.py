@@ -5,13 +5,14 @@ from ml_collections import ConfigDict
 
 def architecture(kind: str) -> ConfigDict:
     """`context` names groups in geometry/groups.py; `trunk` and `head` are widths."""
+    context: tuple[str, ...]
     if kind == "dense":  # voxelised surfaces
         context = "children", "occupancy", "place", "siblings"
         ppn = {"context": context, "trunk": (64, 48), "head": 12}
         dar = {"context": context, "trunk": (96, 96, 64), "head": 24}
     elif kind == "sparse":  # LiDAR, splats and all else where many nodes have no neighbour
         context = "nearest", "place", "siblings"
-        ppn = {"context": ("children", *context), "trunk": (64, 64), "head": 8}
+        ppn = {"context": ("children", *context), "trunk": (64, 48), "head": 8}
         dar = {"context": context, "trunk": (128, 96, 64), "head": 16}
     else:
         raise ValueError(f"there is no architecture named {kind!r}; choose dense, sparse or paper")
@@ -31,7 +32,7 @@ def pretraining(kind: str) -> ConfigDict:
     config.rounds = 16
     config.clouds_per_round = 128
     config.batches_per_round = 2048
-    config.passes = 2
+    config.passes = 1
     config.batch = 2048  # nodes
     config.validation_clouds = 64
     config.optimiser = "soap"
@@ -60,5 +61,6 @@ def encoding() -> ConfigDict:
     overfit.rate = 0.004
     overfit.final_rate = 0.00004
     overfit.smc = True  # without it the step is fixed, and the enhancement's bits are not in the loss
+    overfit.thrift = 1.0  # how much the enhancement's bits count in the loss
     overfit.step = 4.0  # SMC's first step, in units of an integer weight
     return config

@@ -32,7 +32,7 @@ def load(preset: str, file: str | None) -> ConfigDict:
 
 
 def from_file(file: str) -> ConfigDict:
-    """Run a config file. A bare name such as `ppn.py` or `configs/ppn.py` may be one that the package ships."""
+    """Run a config file. `ppn.py` or `configs/ppn.py` may also name one that the package ships."""
     name, suffix, argument = file.rpartition(".py")
     path, argument = Path(name + suffix), argument.removeprefix(":")
     if not path.exists() and path.parent in (Path(), Path("configs")):

@@ -34,7 +34,7 @@ class Backend:
     ) -> None:
         """Code all eight bits of the uint8 `codes`, which a decoder passes as zeros.
 
-        `context` is int32 [words, padded(n)]. `neighbours` is [n, 27] with n for none, if the program needs it.
+        `context` is int32 [words, padded(n)]. `neighbours` is [n, 27] with n for none, if it is needed.
         """
         own = self.plan
         taps = np.zeros((0, 27), np.uint32) if neighbours is None else neighbours.view(np.uint32)
@@ -189,10 +189,8 @@ def _run(
                 elif step.kind == BITS:
                     for word in range(words):
                         for i in range(0, BLOCK, LANES):
-                            bits = load(context, (step.data + (word >> 3)) * size + node + i) >> 4 * (
-                                word & 7
-                            )
-                            store(memory, out + word * BLOCK + i, _four_bits(bits))
+                            bits = load(context, (step.data + (word >> 3)) * size + node + i)
+                            store(memory, out + word * BLOCK + i, _four_bits(bits >> 4 * (word & 7)))
                 elif step.kind == BYTES:
                     for word in range(words):
                         for i in range(0, BLOCK, LANES):

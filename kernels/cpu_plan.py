@@ -47,7 +47,8 @@ class Plan:
 
 
 def plan(program: Program) -> Plan:
-    steps, sources, weights, passes = [], [], [np.zeros(0, np.int32)], [0]
+    sources: list[int] = []
+    steps, weights, passes = [], [np.zeros(0, np.int32)], [0]
     shapes = [(-(-op.width // 4), 64 * (op.bounds[0] == -64)) for op in program.ops]
     made_in, read_in = {}, {}
     rows, children, filled = rows_of(program.inputs), count(), 0

@@ -17,6 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from hybridinr_jax.kernels.jit import inlined
 
 LANES = 16
+AHEAD = 24  # nodes between a prefetch and its use
 I8, I16, I32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
 
 
@@ -155,7 +156,7 @@ def _loader(lanes: int) -> Any:
         stored = ir.VectorType(ir.IntType(array.dtype.bitwidth), lanes)
 
         def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            address = _address(context, builder, array, *values, stored)
+            address = _address(context, builder, array, values[0], values[1], stored)
             return builder.zext(builder.load(address, typ=stored, align=1), vector.llvm)
 
         return vector(array, types.intp), build
@@ -177,6 +178,17 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
         builder.store(builder.trunc(values[2], stored), address, align=1)
 
     return types.none(array, types.intp, vector), build
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring the element at a flat index into the cache. Any index is harmless."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        address = _address(context, builder, array, values[0], values[1], I8)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
+    return types.none(array, types.intp), build
 
 
 def _resizer(bits: int, instruction: Any) -> Any:

@@ -85,7 +85,8 @@ def _train(config: "ConfigDict") -> None:
                 board.add_scalar(f"bits_per_node/{name}", asdict(result)[name], result.steps)
             board.flush()
             say(
-                f"round {result.number} of {config.rounds}: {result.training:.4f} bits a node in training, {result.validation:.4f} in validation, {result.unrounded:.4f} unrounded"
+                f"round {result.number} of {config.rounds}: {result.training:.4f} bits a node in training, "
+                f"{result.validation:.4f} in validation, {result.unrounded:.4f} unrounded"
             )
             show(result.number / config.rounds)
     if not FLAGS.quiet:

@@ -14,9 +14,7 @@ from hybridinr_jax.geometry.level import CENTRE, TAP_CHILD, TAP_PARENT, Level
 from hybridinr_jax.geometry.octree import CHILD_COUNT
 from hybridinr_jax.kernels.jit import compiled
 from hybridinr_jax.kernels.program import BLOCK, padded
-from hybridinr_jax.kernels.vector import LANES, load, store
-
-_CORNERS = np.array([np.unique(taps) for taps in TAP_PARENT])  # the parent's taps that a parity touches
+from hybridinr_jax.kernels.vector import AHEAD, LANES, load, narrow, prefetch, store
 
 
 def prepare(level: Level, stage: int) -> None:
@@ -69,28 +67,25 @@ def _children(
     parity: int,
     coded: int,
 ) -> None:
-    """26 bytes, zero for a neighbour that is absent or waits for its stage; then a bit for each that waits."""
-    size = out.shape[1]
-    halves = np.zeros(
-        (27, 2, BLOCK), np.int32
-    )  # by the parent's tap and the child's x: four children's bytes
+    """26 bytes, zero for a neighbour that is absent or waits for its stage; then a bit for each waiting."""
+    size, first = out.shape[1], np.uint64(TAP_PARENT[parity, 0])
+    eights = np.zeros(14 * BLOCK, np.int64)  # by the parent's tap, less the first: its children's bytes
     for start in range(0, len(nodes), BLOCK):
         for i in range(min(BLOCK, len(nodes) - start)):
             parent = np.uint32(slots[nodes[np.uint64(start + i)]] >> 3)
+            soon = 27 * np.int64(slots[nodes[np.uint64(min(start + i + AHEAD, len(nodes) - 1))]] >> 3)
+            prefetch(around, soon + np.int64(first))
+            prefetch(around, soon + np.int64(first) + 13)
             for corner in range(8):
-                tap = _CORNERS[parity, corner]
-                eight = known[around[parent, tap]]
-                halves[tap, 0, i], halves[tap, 1, i] = eight, eight >> 32
+                tap = np.uint64(9 * (corner >> 2) + 3 * (corner >> 1 & 1) + (corner & 1))
+                eights[tap * np.uint64(BLOCK) + np.uint64(i)] = known[around[parent, first + tap]]
         for neighbour in range(26):
             tap = neighbour + (neighbour >= CENTRE)
-            child = TAP_CHILD[parity, tap]
+            child, row = TAP_CHILD[parity, tap], TAP_PARENT[parity, tap] - TAP_PARENT[parity, 0]
             is_coded = coded >> child & 1
             bit = 8 * neighbour if is_coded else 8 * 26 + neighbour
             for i in range(0, BLOCK, LANES):
-                byte = (
-                    load(halves, (2 * TAP_PARENT[parity, tap] + (child >> 2)) * BLOCK + i) >> 8 * (child & 3)
-                    & 255
-                )
+                byte = narrow(load(eights, np.int64(row) * BLOCK + i) >> 8 * child) & 255
                 at = (bit >> 5) * size + start + i
                 store(out, at, load(out, at) | (byte if is_coded else byte != 0) << (bit & 31))
 
@@ -154,7 +149,7 @@ def _siblings(
 def _place(out: np.ndarray, nodes: np.ndarray, cells: np.ndarray, scale: int, below: int) -> None:
     """The node's centre in 64ths of the root, about its middle, and the number of scales below."""
     for i in range(len(nodes)):
-        word = min(4 * below, 63) << 24
+        word = np.int64(min(4 * below, 63) << 24)
         for axis in range(3):
             word |= ((64 * np.int64(cells[nodes[i], axis]) + 32 >> scale) - 32 & 255) << 8 * axis
         out[0, i] = word
@@ -162,7 +157,7 @@ def _place(out: np.ndarray, nodes: np.ndarray, cells: np.ndarray, scale: int, be
 
 @compiled
 def _statistics(codes: np.ndarray) -> int:
-    """Four bytes about up to 4,096 of these nodes: children a node, and the share that is thick in x, y, z."""
+    """Four bytes about a sample of these nodes: children a node, and the share that is thick in x, y, z."""
     children = thick_x = thick_y = thick_z = count = 0
     for i in range(0, len(codes), len(codes) // 4096 + 1):
         code, count = codes[i], count + 1

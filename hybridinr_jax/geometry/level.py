@@ -76,7 +76,7 @@ class Level:
             for stage in SCHEDULES[tree.schedule]
         ]
         self.lists = parent_lists  # uint32 [nodes, nearest.COUNT]
-        self.records = np.zeros((1, 2), np.int32)
+        self.records = np.zeros(1, np.int64)
         if tree.reads("nearest"):
             self.lists = np.empty((self.count, nearest.COUNT), np.uint32)
             self.records = nearest.records_of(self.cells)
@@ -163,7 +163,7 @@ def _record(
         known[slots[nodes[i]]] = codes[i]
     if len(records) > 1:
         for i in range(len(nodes)):
-            records[nodes[i], 1] |= codes[i] << nearest.CODE_SHIFT
+            records[nodes[i]] |= np.int64(codes[i]) << nearest.CODE_SHIFT
 
 
 @compiled

@@ -20,7 +20,9 @@ from hybridinr_jax.kernels.program import Program
 SHIPPED = Path(__file__).parent.parent / "weights"
 SUFFIX = ".hpm"
 MAX_MODEL_BYTES = 64 << 20
-_OPS = {op.__name__: op for op in (program.Input, program.Earlier, program.Conv, program.Mul, program.Emit)}
+_OPS: dict[str, Any] = {
+    op.__name__: op for op in (program.Input, program.Earlier, program.Conv, program.Mul, program.Emit)
+}
 
 
 def refined(tensors: dict[str, Any]) -> dict[str, Any]:
@@ -40,7 +42,7 @@ class _Description:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Decoding needs only the program and the schedule. Overfitting rebuilds the network from `architecture`."""
+    """Decoding needs the program and the schedule. Overfitting rebuilds the network from `architecture`."""
 
     name: str
     architecture: dict[str, Any]
@@ -68,7 +70,7 @@ class Model:
 
     @cached_property
     def hash(self) -> bytes:
-        return hashlib.sha256(self._plain).digest()[:8]
+        return _hash(self._plain)
 
     def to_bytes(self) -> bytes:
         return zstandard.compress(self._plain, 19)
@@ -144,5 +146,15 @@ def named(name: str) -> Model:
     return load(SHIPPED / f"{name}{SUFFIX}")
 
 
+@cache
+def _shipped_hashes() -> dict[bytes, str]:
+    return {_hash(zstandard.decompress(path.read_bytes())): path.stem for path in SHIPPED.glob(f"*{SUFFIX}")}
+
+
 def shipped(hash: bytes) -> Model | None:
-    return next((model for model in map(named, shipped_names()) if model.hash == hash), None)
+    name = _shipped_hashes().get(hash)
+    return named(name) if name else None
+
+
+def _hash(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:8]

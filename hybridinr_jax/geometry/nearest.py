@@ -7,8 +7,8 @@ from hybridinr_jax.kernels.vector import LANES, load, maximum, minimum, store, t
 
 COUNT = 12
 CANDIDATES = 2 * LANES
-CODE_SHIFT = 16
-_PRESENT = 1 << 24
+CODE_SHIFT = 48
+_PRESENT = 1 << 56
 _REACH = 2047  # offsets are clipped to this, so that a squared distance and a rank share 31 bits
 _FAR = 1 << 30
 _RANKS = np.arange(CANDIDATES, dtype=np.int32)
@@ -16,12 +16,12 @@ _RANKS = np.arange(CANDIDATES, dtype=np.int32)
 
 @compiled
 def records_of(cells: np.ndarray) -> np.ndarray:
-    """What a node shows to those near it, int32 [nodes + 1, 2]: 16 bits of x, y and z, its byte, and a 1."""
-    records = np.empty((len(cells) + 1, 2), np.int32)
+    """What a node shows to those near it, int64 [nodes + 1]: 16 bits of x, y and z, its byte, and a 1."""
+    records = np.empty(len(cells) + 1, np.int64)
     for node in range(len(cells)):
-        records[node, 0] = cells[node, 0] & 0xFFFF | cells[node, 1] << 16
-        records[node, 1] = cells[node, 2] & 0xFFFF | _PRESENT
-    records[len(cells), 0] = records[len(cells), 1] = 0
+        x, y, z = cells[node, 0] & 0xFFFF, cells[node, 1] & 0xFFFF, cells[node, 2] & 0xFFFF
+        records[node] = x | y << 16 | z << 32 | _PRESENT
+    records[len(cells)] = 0
     return records
 
 
@@ -54,7 +54,7 @@ def inherit(
                 for k in range(COUNT):
                     lists[np.uint64(own + sibling), k] = found[k + (k >= sibling)]
             continue
-        used = min(np.int64(count), CANDIDATES)
+        used = min(np.int64(count), np.int64(CANDIDATES))
         for k in range(used):
             for axis in range(3):
                 places[axis, k] = cells[found[k], axis]

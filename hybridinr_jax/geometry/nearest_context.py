@@ -14,11 +14,13 @@ import numpy as np
 from hybridinr_jax.geometry.nearest import CODE_SHIFT, COUNT
 from hybridinr_jax.kernels.jit import compiled, inlined
 from hybridinr_jax.kernels.vector import (
+    AHEAD,
     LANES,
     load,
     maximum,
     minimum,
     narrow,
+    prefetch,
     quotient,
     root,
     store,
@@ -31,7 +33,7 @@ Lanes = Any  # a vector.Vector: one integer for each of 16 nodes
 _REACH = 512  # nodes; farther ones are ignored, which bounds every product
 _FITS, _RING = 2 * COUNT, 2 * COUNT + 6
 # Rows of the scratch table, each [COUNT, LANES].
-_LOW, _HIGH, _X, _Y, _Z, _NEAR, _WEIGHT, _STATE, _RISE, _ALONG, _OUT = range(11)
+_X, _Y, _Z, _NEAR, _WEIGHT, _STATE, _RISE, _ALONG, _OUT = range(9)
 
 
 @inlined
@@ -75,12 +77,12 @@ def _offset(other: Lanes, own: Lanes, code: Lanes, upper: int) -> Lanes:
 
 
 @inlined
-def _locate(table: np.ndarray, x: Lanes, y: Lanes, z: Lanes, coded: int) -> None:
+def _locate(table: np.ndarray, seen: np.ndarray, x: Lanes, y: Lanes, z: Lanes, coded: int) -> None:
     closest = x * 0
     for k in range(COUNT):
-        low, high = _get(table, _LOW, k), _get(table, _HIGH, k)
+        low, high = narrow(load(seen, k * LANES)), narrow(load(seen, k * LANES) >> 32)
         parity = (low & 1) << 2 | low >> 15 & 2 | high & 1
-        code = where(coded >> parity & 1, high >> CODE_SHIFT & 255, 0)
+        code = where(coded >> parity & 1, high >> CODE_SHIFT - 32 & 255, 0)
         dx, dy, dz = (
             _offset(low, x, code, 0xF0),
             _offset(low >> 16, y, code, 0xCC),
@@ -234,20 +236,25 @@ def fill(
 ) -> None:
     """`coded` has a bit for each parity of the earlier stages. `viewpoint` is a cell, or empty."""
     table = np.zeros((_OUT + 1, COUNT, LANES), np.int32)
+    seen = np.zeros((COUNT, LANES), np.int64)
     own = np.zeros((6, LANES), np.int32)
     size = out.shape[1]
     for start in range(0, len(nodes), LANES):
         for i in range(min(LANES, len(nodes) - start)):
             node = nodes[np.uint64(start + i)]
+            soon = np.int64(nodes[np.uint64(min(start + i + AHEAD, len(nodes) - 1))])
+            prefetch(lists, COUNT * soon)
+            prefetch(lists, COUNT * soon + COUNT - 1)
+            prefetch(cells, 3 * soon)
+            prefetch(records, soon)
             for k in range(COUNT):
-                other = lists[node, k]
-                table[_LOW, k, i], table[_HIGH, k, i] = records[other, 0], records[other, 1]
+                seen[k, i] = records[lists[node, k]]
             for axis in range(3):
                 own[axis, i] = cells[node, axis]
             for axis in range(len(viewpoint)):
                 centre = 2 * np.int64(cells[node, axis]) + 1 << below
                 own[3 + axis, i] = min(max(centre - viewpoint[axis], -(1 << 24)), 1 << 24)
-        _locate(table, load(own, 0), load(own, LANES), load(own, 2 * LANES), coded)
+        _locate(table, seen, load(own, 0), load(own, LANES), load(own, 2 * LANES), coded)
         nx = ny = nz = load(own, 0)
         for fit in range(2):
             nx, ny, nz = _fit(table, _NEAR if fit else _WEIGHT, out, (_FITS + 3 * fit) * size + start)

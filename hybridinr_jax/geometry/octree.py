@@ -71,8 +71,8 @@ def children_of(cells: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def count_children(codes: np.ndarray) -> int:
-    count = 0
+def count_children(codes: np.ndarray) -> np.int64:
+    count = np.int64(0)
     for code in codes:
         count += CHILD_COUNT[code]
     return count
@@ -93,7 +93,7 @@ def _children_of(cells: np.ndarray, codes: np.ndarray, children: np.ndarray) -> 
 
 
 @inlined
-def _spread(value: int) -> int:
+def _spread(value: np.int64) -> np.int64:
     """Move each of the low 21 bits to three times its place."""
     value &= 0x1FFFFF
     value = (value | value << 32) & 0x001F00000000FFFF
@@ -123,7 +123,7 @@ def _reduce_keys(keys: np.ndarray, depth: int) -> list[np.ndarray]:
 @compiled
 def _merge_siblings(keys: np.ndarray, codes: np.ndarray) -> int:
     """Replace sorted keys by their parents', in place, and count those."""
-    at, code, previous = np.uint64(0), 0, np.int64(keys[0]) >> 3
+    at, code, previous = np.uint64(0), np.int64(0), np.int64(keys[0]) >> 3
     for i in range(len(keys)):
         key = np.int64(keys[i])
         same = np.int64(key >> 3 == previous)

@@ -106,8 +106,9 @@ def _join(tree: Tree, lanes: list[bytes]) -> bytes:
 
 
 def _split(payload: bytes) -> tuple[int, tuple[int, int, int] | None, list[bytes]]:
+    sizes: list[int] = []
     try:
-        depth, viewpoint, sizes, start = payload[0] & 127, None, [], 1
+        depth, viewpoint, start = payload[0] & 127, None, 1
         if payload[0] & 128:
             start = 2 + payload[1]
             viewpoint, sizes = msgspec.msgpack.decode(

@@ -44,7 +44,8 @@ def inputs_of(architecture: ConfigDict) -> tuple[Input, ...]:
             return jnp.zeros((BLOCK, GROUPS[name].width))
 
     sample = Sample(None, np.zeros(BLOCK, np.uint8), None, np.zeros((BLOCK, 27), np.int32))
-    jax.eval_shape(lambda spy=Spy(sample, (), False): spy.cost(Hybrid(architecture, rngs=nnx.Rngs(0))(spy)))
+    spy = Spy(sample, (), rounding=False)
+    jax.eval_shape(lambda: spy.cost(Hybrid(architecture, rngs=nnx.Rngs(0))(spy)))
     return tuple(sorted(read, key=lambda group: group.name))
 
 

@@ -34,7 +34,7 @@ def descend(
     batches: Any,
     rates: jax.Array,
 ) -> tuple[State, jax.Array]:
-    """Take a step for each batch and rate, and `project` it into bounds. Return the new state and the losses."""
+    """Take a step for each batch and rate, and `project` it into bounds. Return the state and the losses."""
 
     def step(state: State, data: tuple[Any, jax.Array]) -> tuple[State, jax.Array]:
         batch, rate = data
@@ -48,7 +48,7 @@ def descend(
 
 
 def rates_at(steps: np.ndarray, total: int, rate: float, final_rate: float, spent: float = 0) -> np.ndarray:
-    """A short warm-up, then a straight line down, as far as the steps or the `spent` share of time have got."""
+    """A short warm-up, then a straight line down, as far as the steps or the `spent` share of time are."""
     warm = np.minimum(1, (steps + 1) / min(200, 1 + total / 20))
     return (warm * (rate + (final_rate - rate) * np.clip(steps / total, spent, 1)) * (steps < total)).astype(
         np.float32

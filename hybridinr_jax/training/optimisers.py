@@ -89,7 +89,9 @@ def scale_by_soap(rotate: bool = True, refresh_every: int = 128) -> optax.Gradie
         due = (count % refresh_every == 64) | (count == 2) | (count == 8) | (count == 24)
         moments = jax.lax.cond(due, lambda m: list(map(_refresh, m)), lambda m: m, moments)
         steps = [_advance(*pair, count) for pair in zip(moments, leaves, strict=True)]
-        return structure.unflatten(step for step, _ in steps), State(count + 1, [new for _, new in steps])
+        return jax.tree.unflatten(structure, [step for step, _ in steps]), State(
+            count + 1, [new for _, new in steps]
+        )
 
     return optax.GradientTransformation(
         lambda params: State(jnp.int32(0), [_start(leaf, rotate) for leaf in jax.tree.leaves(params)]), update

@@ -1,9 +1,9 @@
 """Overfit an enhancement layer to each of several GoPCs at once, under a frozen PPN and base layer."""
 
 import json
-import time
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from time import monotonic
 from typing import Any, NamedTuple
 
 import jax
@@ -52,11 +52,11 @@ def overfit(
     keep_compiled_code()
     code = _compile(json.dumps(architecture), settings.optimiser, settings.smc, settings.step)
     shares, frozen = partial(jax.device_put, device=devices.split_along(0, len(tasks))), as_floats(tensors)
-    nodes = shares(np.array([task.nodes for task in tasks], np.float32))
+    nodes = shares(np.array([task.nodes / settings.thrift for task in tasks], np.float32))
     state, longest = code.start(refined(frozen), nodes), max(task.steps for task in tasks)
     healthy, began, spent = np.ones(len(tasks), bool), 0.0, 0.0
     for first in range(0, longest, STEPS_PER_CALL):
-        if deadline is not None and (time.monotonic() >= deadline):
+        if deadline is not None and (monotonic() >= deadline):
             break
         steps = np.arange(first, first + STEPS_PER_CALL)
         rates = [rates_at(steps, task.steps, settings.rate, settings.final_rate, spent) for task in tasks]
@@ -66,9 +66,9 @@ def overfit(
         stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *batches)
         state, losses = code.advance(frozen, nodes, state, shares(stacked), shares(np.stack(rates)))
         healthy &= np.isfinite(losses).all(axis=1)
-        began = began or time.monotonic()  # after the first call, which may compile
+        began = began or monotonic()  # after the first call, which may compile
         if deadline is not None:
-            spent = (time.monotonic() - began) / max(deadline - began, 1e-9)
+            spent = (monotonic() - began) / max(deadline - began, 1e-9)
         progress(min(1.0, max(spent, (first + STEPS_PER_CALL) / longest)))
     sizes, whole = jax.device_get(code.finish(state.parameters))
     return [

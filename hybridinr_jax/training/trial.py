@@ -20,6 +20,7 @@ BATCH, BATCHES = 1024, 32
 @dataclass(frozen=True, eq=False)
 class Trial:
     batches: samples.Sample
+    tiles: int  # that they were drawn from
 
     @staticmethod
     def for_choosing(gopc: Sequence[Octree], model: Model, seed: int) -> "Trial":
@@ -37,7 +38,7 @@ class Trial:
         nodes = sum(octree.nodes for octree in octrees)
         count, size = min(BATCHES, ceil(nodes / BATCH)), min(BATCH, padded(nodes))
         draw = samples.sampler(model.schedule)
-        return Trial(draw(octrees, model.program.inputs, model.schedule, count, size, rng))
+        return Trial(draw(octrees, model.program.inputs, model.schedule, count, size, rng), len(octrees))
 
     def bits(self, program: Program) -> np.ndarray:
         """The mean bits of a node in each batch."""

@@ -1,0 +1,51 @@
+"""Seeded sets of cells, uint32 [n, 3], in shapes that stress an octree."""
+
+import numpy as np
+
+
+def surface(side, seed=0):
+    x, y = np.mgrid[:side, :side].reshape(2, -1)
+    a, b, c = np.random.default_rng(seed).uniform(0, 6, 3)
+    z = 20 + 9 * np.sin(x / 17 + a) * np.cos(y / 23 + b) + 4 * np.sin(x / 9 - y / 13 + c)
+    return np.stack([x, y, z], axis=1).astype(np.uint32)
+
+
+def sweep(rings=12, steps=600, seed=0):
+    """A spinning scanner over flat ground, with noise in its ranges."""
+    elevation, azimuth = np.meshgrid(np.linspace(-0.5, -0.15, rings), np.linspace(0, 2 * np.pi, steps, False))
+    reach = -1500 / np.sin(elevation) + np.random.default_rng(seed).normal(0, 15, elevation.shape)
+    flat = reach * np.cos(elevation)
+    points = np.stack([flat * np.cos(azimuth), flat * np.sin(azimuth), reach * np.sin(elevation)], axis=-1)
+    return (points.reshape(-1, 3) + np.array([12000, 12000, 2000])).astype(np.uint32)
+
+
+def comb(side, seed=0):
+    """A pattern that is easy to learn, and like nothing in pretraining."""
+    cells = surface(side, seed)
+    return np.concatenate(
+        [cells * np.uint32(4) + np.uint32(tooth) for tooth in ([0, 1, 3], [3, 0, 2], [2, 3, 1])]
+    )
+
+
+_rng = np.random.default_rng(0)
+_TOP = 2**32 - 1
+ODD_SHAPES = {
+    name: np.array(cells, np.uint32)
+    for name, cells in {
+        "origin": [[0, 0, 0]],
+        "one point": [[5, 70000, 3]],
+        "two far apart": [[0, 0, 0], [_TOP, _TOP, _TOP]],
+        "line": np.arange(700)[:, None] * [1, 0, 0],
+        "diagonal": np.arange(500)[:, None] * [1, 3, 7],
+        "plane": np.mgrid[:40, 9:10, :40].reshape(3, -1).T,
+        "full cube": np.mgrid[:16, :16, :16].reshape(3, -1).T,
+        "duplicates": _rng.integers(0, 6, (900, 3)),
+        "noise": _rng.integers(0, 2**12, (800, 3)),
+        "wide noise": _rng.integers(0, 2**32, (200, 3)),
+        "cluster at the edge": _TOP - _rng.integers(0, 30, (500, 3)),
+    }.items()
+}
+
+
+def same_set(a, b):
+    return len(a) == len(np.unique(b, axis=0)) and np.array_equal(np.unique(a, axis=0), np.unique(b, axis=0))

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+from clouds import ODD_SHAPES, same_set, surface, sweep
+
+from hybridinr_jax.geometry import context, octree, viewpoint
+from hybridinr_jax.geometry.groups import GROUPS
+from hybridinr_jax.geometry.level import recorded_levels, tree_of
+
+
+def morton_key(cell):
+    return sum((int(c) >> bit & 1) << 3 * bit + 2 - axis for bit in range(32) for axis, c in enumerate(cell))
+
+
+@pytest.mark.parametrize("cells", ODD_SHAPES.values(), ids=ODD_SHAPES)
+def test_an_octree_holds_the_distinct_cells_in_morton_order(cells):
+    tree, keys = octree.build(cells), [morton_key(cell) for cell in cells]
+    assert same_set(tree.cells(), cells)
+    assert [morton_key(cell) for cell in tree.cells()] == sorted(set(keys))
+    assert octree.morton_order(cells).tolist() == sorted(range(len(cells)), key=keys.__getitem__)
+    assert octree.build(tree.cells()).points == tree.points == len(set(keys))
+
+
+def test_context_shows_nothing_of_the_current_or_later_stages():
+    tree, inputs = octree.build(sweep(8, 200) // 16), tuple(GROUPS.values())
+    blind = tree_of(tree, inputs, "parity").root()
+    for level, codes in recorded_levels(tree, inputs, "parity"):
+        for stage, nodes in enumerate(level.stages):
+            context.prepare(level, stage), context.prepare(blind, stage)
+            seen = [context.describe(own, stage, nodes)[:, : len(nodes)] for own in (level, blind)]
+            assert np.array_equal(*seen)
+            blind.record(nodes, codes[nodes])
+        blind = blind.next(blind.codes())
+
+
+def test_a_scanner_is_found_where_it_stood_and_only_there():
+    assert viewpoint.estimate(octree.build(sweep())) == pytest.approx((12000, 12000, 2000), abs=60)
+    assert viewpoint.estimate(octree.build(surface(100))) is None

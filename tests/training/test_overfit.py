@@ -1,0 +1,97 @@
+import copy
+
+import jax
+import numpy as np
+import pytest
+from clouds import comb, surface
+from flax import nnx
+from ml_collections import ConfigDict
+
+from hybridinr_jax.configs import ablations, presets
+from hybridinr_jax.geometry import enhancement, model, octree
+from hybridinr_jax.geometry.walk import TileCodec
+from hybridinr_jax.kernels.program import WEIGHT_ONE
+from hybridinr_jax.models.hybrid import Hybrid, as_floats, with_weights
+from hybridinr_jax.models.smc import SMC, EntropyBottleneck, integers
+from hybridinr_jax.training import gopc
+from hybridinr_jax.training.loop import occupancy_bits
+from hybridinr_jax.training.trial import Trial
+
+DENSE = model.named("dense")
+UNFAMILIAR = [octree.build(comb(60))]
+
+
+def fitted(tiles, seconds=None, **settings):
+    config = presets.get_config("default")
+    config.overfit.update({"steps": 48, "steps_per_million": 0, "min_nodes": 0} | settings)
+    return gopc.fit([tiles], config, [DENSE], seconds=seconds)[0]
+
+
+def size(refiner, tiles):
+    codec = TileCodec(refiner.model, refiner.enhancement)
+    return len(refiner.enhancement) + sum(len(codec.encode(tile)) for tile in tiles)
+
+
+def test_overfitting_pays_and_changes_neither_the_ppn_nor_the_base_layer():
+    before = copy.deepcopy(DENSE.program.tensors)
+    refiner = fitted(UNFAMILIAR)
+    assert size(refiner, UNFAMILIAR) < 0.7 * size(gopc.Refiner(DENSE), UNFAMILIAR)
+    assert all(np.array_equal(tensor, refiner.model.program.tensors[name]) for name, tensor in before.items())
+    enhanced = enhancement.apply(DENSE, refiner.enhancement).tensors
+    assert {name[:3] for name, tensor in before.items() if (tensor != enhanced[name]).any()} == {"dar"}
+
+
+def test_the_same_settings_give_the_same_enhancement():
+    assert fitted(UNFAMILIAR).enhancement == fitted(UNFAMILIAR).enhancement != b""
+
+
+def test_an_enhancement_that_does_not_pay_is_left_out():
+    assert fitted([octree.build(surface(12))]).enhancement == b""
+
+
+@pytest.mark.parametrize("rate", [float("nan"), 1e9])
+def test_divergence_falls_back_to_the_base_layer(rate):
+    assert fitted(UNFAMILIAR, rate=rate, final_rate=rate).enhancement == b""
+
+
+def test_a_time_budget_stops_the_steps_and_keeps_what_they_won(monkeypatch):
+    ticks = iter(range(10**6))
+    monkeypatch.setattr("hybridinr_jax.training.overfit.monotonic", lambda: next(ticks))
+    monkeypatch.setattr("hybridinr_jax.training.gopc.monotonic", lambda: next(ticks))
+    assert fitted(UNFAMILIAR, seconds=16, steps=10**7, max_steps=10**7, max_epochs=1e9).enhancement
+    assert next(ticks) < 30
+
+
+@pytest.mark.parametrize(("tile", "name"), [(surface(90), "dense"), (surface(60) * 37, "sparse")])
+def test_the_model_is_chosen_by_cost(tile, name):
+    config = ablations.ablate(presets.get_config("default"), "prior_only")
+    assert gopc.fit([[octree.build(tile)]], config)[0].model.name == name
+
+
+def test_the_float_network_spends_what_the_integer_program_does():
+    trial = Trial.for_choosing(UNFAMILIAR, DENSE, 0)
+
+    @jax.jit
+    def bits(weights):
+        network = with_weights(Hybrid(ConfigDict(DENSE.architecture), rngs=nnx.Rngs(0)), weights)
+        return occupancy_bits(network, DENSE.program.inputs, jax.tree.map(lambda a: a[0], trial.batches))
+
+    assert float(bits(as_floats(DENSE.program.tensors))) == pytest.approx(
+        trial.bits(DENSE.program)[0], rel=0.01
+    )
+
+
+def test_smc_shows_the_network_what_the_stream_will_hold():
+    smc, change = SMC(1, 2.7), {"w": np.random.default_rng(0).normal(0, 0.05, (30, 8)).astype(np.float32)}
+    whole = np.asarray(integers(smc.in_steps(change)["w"]), np.int32)
+    stored = enhancement.Change.of(round(256 * float(smc.steps()[0])), whole)
+    assert stored.step % enhancement.STEP_GRAIN == 0
+    assert np.allclose(smc(change)["w"] * WEIGHT_ONE, stored.added_to(np.zeros((30, 8))), atol=1e-3)
+
+
+def test_the_bottleneck_predicts_the_coded_size():
+    whole = np.random.default_rng(0).laplace(0, 1.5, 5000).round().astype(np.int32)
+    change, bottleneck = enhancement.Change(256, np.full(4, -8), whole), EntropyBottleneck(1)  # logits of -1
+    assert float(bottleneck(0, whole.astype(np.float32))) / 8 == pytest.approx(
+        len(enhancement.encode({"w": change})), abs=8
+    )
