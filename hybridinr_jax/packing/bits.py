@@ -18,7 +18,7 @@ def transfer(data: np.ndarray, at: int, value: int, width: int) -> int:
         count = min(8 - used, width - done)
         mask = (1 << count) - 1
         data[byte] |= (value >> done & mask) << used
-        found |= (np.int64(data[byte]) >> used & mask) << done
+        found |= (data[byte] >> used & mask) << done
         done += count
     return found
 

@@ -24,7 +24,7 @@ def small_cells(positions: np.ndarray, signed_zero: bool) -> np.ndarray | None:
         return positions.astype(np.uint32) if small and _fills_its_grid(positions) else None
     if positions.itemsize == 2 or not _fills_its_grid(positions):
         return None
-    flat = np.require(positions, None, "CA").reshape(-1).view()
+    flat = np.require(positions, None, ["C", "A"]).reshape(-1).view()
     flat.flags.writeable = False  # One compiled variant serves both.
     cells = np.empty(positions.shape, np.int32)
     whole = _truncate(flat, cells.reshape(-1)) and not (signed_zero and np.signbit(flat).any())

@@ -1,7 +1,7 @@
 """A cloud to a head and tiles, and back."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
@@ -20,12 +20,15 @@ from hybridinr_jax.packing.types import Corner, Mode, Packed, Parts, Tile
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
 DecodedTile = tuple[np.ndarray | None, Parts]  # The cells of the tile's octree, if it has one.
-T, R = TypeVar("T"), TypeVar("R")
+Box = tuple[Corner, Corner]
+T = TypeVar("T")
+R = TypeVar("R")
+_NO_PLACES = np.empty(0, np.int64)
 _TILES_AT_ONCE = 3  # Each takes hundreds of megabytes, so many cores must not mean many tiles.
 
 
 def pack(cloud: Cloud, mode: Mode, pool: Executor | None = None) -> Packed:
-    """`pool` shares the tiles of a large cloud; it must not be the pool that runs this call."""
+    """`pool` shares the tiles of a large cloud."""
     refuse_unstorable(cloud)
     kept, max_error = reduce(cloud, mode)
     ordered = keeps_order(kept, mode)
@@ -33,21 +36,20 @@ def pack(cloud: Cloud, mode: Mode, pool: Executor | None = None) -> Packed:
     groups = split(kept.positions, row_limit(kept), ordered, mode.geometry_only)
     ends = np.cumsum([len(rows) for rows in groups])
     placed = ordered and any(rows[-1] != end - 1 for rows, end in zip(groups, ends, strict=True))
-    tiles = _each(
-        partial(_pack_rows, kept, mode, placed, len(groups) > 1), groups, pool if len(groups) > 1 else None
-    )
+    several = len(groups) > 1
+    tiles = tuple(_each(partial(_pack_rows, kept, mode, placed, several), groups, pool if several else None))
     discarded = _discarded(cloud, mode, sum(tile.rows for tile in tiles), max_error)
-    return Packed(Parts(write_head(kept, placed)), tuple(tiles), discarded, max_error)
+    return Packed(Parts(write_head(kept, placed)), tiles, discarded, max_error)
 
 
-def _each(work: Callable[[T], R], items: Iterable[T], pool: Executor | None) -> list[R]:
+def _each(work: Callable[[T], R], items: Iterable[T], pool: Executor | None) -> Iterator[R]:
     gate = threading.Semaphore(_TILES_AT_ONCE)
 
     def gated(item: T) -> R:
         with gate:
             return work(item)
 
-    return list((pool.map if pool else map)(gated, items))
+    return (pool.map if pool else map)(gated, items)
 
 
 def _pack_rows(cloud: Cloud, mode: Mode, placed: bool, boxed: bool, rows: np.ndarray) -> Tile:
@@ -87,65 +89,54 @@ def _discarded(cloud: Cloud, mode: Mode, rows: int, max_error: float) -> tuple[s
     return tuple(lost)
 
 
-def unpack(head: Parts, tiles: Iterable[DecodedTile], pool: Executor | None = None) -> Cloud:
-    """The cloud from all of its tiles, in order."""
-    return _unpack(head, tiles, None, pool)
-
-
-def unpack_box(
-    head: Parts, tiles: Iterable[DecodedTile], box: tuple[Corner, Corner], pool: Executor | None = None
-) -> Cloud:
-    """The points within `box`, faces included, in their order, from any tiles that may hold some."""
-    return _unpack(head, tiles, box, pool)
-
-
-def _unpack(
-    head: Parts, tiles: Iterable[DecodedTile], box: tuple[Corner, Corner] | None, pool: Executor | None
-) -> Cloud:
+def unpack(head: Parts, tiles: Iterable[DecodedTile], count: int, pool: Executor | None = None) -> Cloud:
+    """The cloud of `count` points from all of its tiles, in order."""
     empty, placed = read_head(head.header)
-    pieces = _each(partial(_unpack_rows, empty, placed, box), tiles, pool)
-    if len(pieces) <= 1 and not placed:
-        return pieces[0][0] if pieces else empty
-    places = [rows for _, rows in pieces]
-    columns = [[cloud.positions, *cloud.attributes.values()] for cloud, _ in pieces]
-    del pieces
-    total = sum(len(tile[0]) for tile in columns)
-    if placed and box:
-        everyone = np.sort(np.concatenate([np.empty(0, np.uint32), *places]))
-        places = [np.searchsorted(everyone, rows) for rows in places]
-    if placed:
-        seen = np.zeros(total + 1, bool)
-        for rows in places:
-            seen[np.minimum(rows, total)] = True
-        check(seen[:total].all(), "order")
-    whole = []
-    for kind in (empty.positions, *empty.attributes.values()):
-        # Each tile's column is let go once it is copied, so that memory holds the cloud about once.
-        whole.append(np.empty((total, *kind.shape[1:]), kind.dtype))
-        start = 0
-        for tile, rows in zip(columns, places, strict=True):
-            column = tile.pop(0)
-            whole[-1][rows if placed else slice(start, start + len(column))] = column
-            start += len(column)
-    return replace(empty, positions=whole[0], attributes=dict(zip(empty.attributes, whole[1:], strict=True)))
+    return _joined(empty, _each(partial(_unpack_rows, empty, placed, None), tiles, pool), count, placed)
 
 
-def _unpack_rows(
-    empty: Cloud, placed: bool, box: tuple[Corner, Corner] | None, tile: DecodedTile
-) -> tuple[Cloud, np.ndarray]:
+def unpack_box(head: Parts, tiles: Iterable[DecodedTile], box: Box, pool: Executor | None = None) -> Cloud:
+    """The points within `box`, faces included, in their order, from any tiles that may hold some."""
+    empty, placed = read_head(head.header)
+    pieces = list(_each(partial(_unpack_rows, empty, placed, box), tiles, pool))
+    everyone = np.sort(np.concatenate([_NO_PLACES, *(places for _, places in pieces)]))
+    renumbered = ((piece, np.searchsorted(everyone, places)) for piece, places in pieces)
+    return _joined(empty, renumbered, sum(len(piece) for piece, _ in pieces), placed)
+
+
+def _joined(empty: Cloud, pieces: Iterable[tuple[Cloud, np.ndarray]], count: int, placed: bool) -> Cloud:
+    """Each piece is copied in as it arrives, so that memory holds the cloud only once."""
+    attributes = {name: np.empty(count, kind.dtype) for name, kind in empty.attributes.items()}
+    whole = replace(empty, positions=np.empty((count, 3), empty.positions.dtype), attributes=attributes)
+    seen, filled = np.zeros(count * placed, bool), 0
+    for piece, places in pieces:
+        rows = places if placed else slice(filled, filled + len(piece))
+        filled += len(piece)
+        check(filled <= count and (places < count).all(), "number of points")
+        seen[places] = True
+        if len(piece) == count and not placed:
+            whole = piece
+        elif len(piece):
+            whole.positions[rows] = piece.positions
+            for name, column in piece.attributes.items():
+                whole.attributes[name][rows] = column
+    check(filled == count and seen.all(), "number of points")
+    return whole
+
+
+def _unpack_rows(empty: Cloud, placed: bool, box: Box | None, tile: DecodedTile) -> tuple[Cloud, np.ndarray]:
     cells, parts = tile
-    order, rows = Reader(parts.order), np.empty(0, np.uint32)
-    places = Reader(order.blob() if placed else b"")
+    order, places = Reader(parts.order), _NO_PLACES
+    placing = Reader(order.blob() if placed else b"")
     cloud = unpack_tile(empty, cells, parts, order)
     if placed:
-        at, jumps = places.sparse(len(cloud))
-        check(places.finished and ((jumps > 0) & (jumps < 2**32)).all(), "order")
-        check(jumps.sum() + len(cloud) <= 2**32, "order")
-        rows = np.zeros(len(cloud), np.uint32)
-        rows[at] = jumps
-        rows = np.cumsum(rows, dtype=np.uint32) + np.arange(len(cloud), dtype=np.uint32)
+        rows, jumps = placing.sparse(len(cloud))
+        check(placing.finished and ((jumps > 0) & (jumps < 2**32)).all(), "order")
+        steps = np.ones(len(cloud), np.int64)
+        steps[rows] += jumps
+        places = np.cumsum(steps) - 1
     if box:
         coordinates = _coordinates(cloud.positions, cloud)
         inside = is_finite(coordinates) & ((coordinates >= box[0]) & (coordinates <= box[1])).all(axis=1)
-        return take(cloud, np.flatnonzero(inside)), rows[inside] if placed else rows
-    return cloud, rows
+        return take(cloud, inside), places[inside] if placed else places
+    return cloud, places

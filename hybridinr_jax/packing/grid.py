@@ -31,7 +31,7 @@ class Grid:
     def values(self, index: np.ndarray, dtype: np.dtype) -> np.ndarray:
         if dtype.kind != "f" and self.step == 1 and not (self.origin or len(self.table)):
             return index.astype(dtype)
-        exact = index.astype(np.float64 if dtype.kind == "f" else np.int64)
+        exact: np.ndarray = index.astype(np.float64 if dtype.kind == "f" else np.int64)
         if self.step != 1:
             exact *= self.step
         if self.origin:

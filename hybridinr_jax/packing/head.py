@@ -17,12 +17,12 @@ def refuse_unstorable(cloud: Cloud) -> None:
     positions = cloud.positions
     if positions.shape[1:] != (3,) or positions.dtype not in TYPES[:-1]:
         raise CodecError(
-            f"positions are {positions.dtype} of shape {positions.shape}; give integers or floats of shape (N, 3)"
+            f"positions are {positions.dtype} of shape {positions.shape}; give real numbers of shape (N, 3)"
         )
     for name, column in cloud.attributes.items():
         if column.shape != (len(cloud),) or column.dtype not in TYPES:
             raise CodecError(
-                f"attribute {name!r} is {column.dtype} of shape {column.shape}; give one number for each point"
+                f"attribute {name!r} is {column.dtype} of shape {column.shape}; give one number a point"
             )
     if len(cloud.attributes) > MAX_ATTRIBUTES or len(_names(cloud)) > MAX_NAME_BYTES:
         raise CodecError(

@@ -4,6 +4,8 @@ Each of six contexts owns a row of 16 logits. Their sum gives the symbol's frequ
 symbol moves the six rows one step down the gradient of its own cost. All of it is integer.
 """
 
+from typing import Any
+
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 
@@ -17,10 +19,11 @@ MOST_BYTES = 96  # More than any one number can take.
 RATES = np.array([8 + 14400 // (48 + uses) for uses in range(256)], np.int32)  # In 1,024ths.
 _LANE = np.arange(LANES, dtype=np.int32)
 U = np.uint64
+S: Any = np.int64
 
 
 def new_model(count: int) -> tuple[np.ndarray, ...]:
-    """For `count` numbers: the rows of logits, how often each was used, and room for one row of frequencies."""
+    """For `count` numbers: rows of logits, how often each was used, room for frequencies, and 0 to 15."""
     rows = 1 << min(15, count.bit_length() + 3)
     logits = np.zeros((rows + 1) * LANES, np.int32)
     aligned = logits[-logits.ctypes.data % 64 // 4 :][: rows * LANES]  # One cache line a row.
@@ -42,7 +45,7 @@ def _narrow_range(coder: tuple, start: int, width: int, decoding: bool) -> None:
 def _code_raw(value: int, bits: int, coder: tuple, decoding: bool) -> int:
     unit = coder[0][_RANGE] >> bits
     if decoding:
-        value = min(np.int64(U(coder[0][_LOW]) // U(unit)), (1 << bits) - 1)
+        value = min(S(U(coder[0][_LOW]) // U(unit)), (1 << bits) - 1)
     _narrow_range(coder, value * unit, unit, decoding)
     return value
 
@@ -59,8 +62,8 @@ def _code_symbol(
     logit = minimum(maximum(logit, 0), 26 * ONE - 1)
     # Two to the power of the logit, with a straight line between whole powers.
     frequency = where(lane < symbols, ((logit & ONE - 1 | ONE) << 9) >> 25 - (logit >> 16), 0)
-    whole = np.int64(total(frequency))
-    unit = np.int64(U(coder[0][_RANGE]) // U(whole))
+    whole = S(total(frequency))
+    unit = S(U(coder[0][_RANGE]) // U(whole))
     store(frequencies, 0, frequency)
     if decoding:
         symbol, below = 0, 0
@@ -68,10 +71,10 @@ def _code_symbol(
             below += frequencies[k] * unit
             symbol += below <= coder[0][_LOW]
         symbol = min(symbol, symbols - 1)
-    start = np.int64(total(where(lane < symbol, frequency, 0)))
+    start = S(total(where(lane < symbol, frequency, 0)))
     _narrow_range(coder, start * unit, frequencies[U(symbol)] * unit, decoding)
 
-    gradient = ((lane == symbol) << 16) - narrow(wide(frequency) * np.int64(U(1 << 46) // U(whole)) >> 30)
+    gradient = ((lane == symbol) << 16) - narrow(wide(frequency) * S(U(1 << 46) // U(whole)) >> 30)
     for c in range(CONTEXTS):
         row = hashes[c] + node & mask
         count = uses[U(row)]
@@ -93,7 +96,7 @@ def code_number(value: int, deep: bool, hashes: tuple, model: tuple, coder: tupl
     if length == 0:
         return 0
     # The sign takes the place of the leading one.
-    word, found, left = size ^ np.int64(value > 0) << length - 1, 0, length
+    word, found, left = size ^ S(value > 0) << length - 1, 0, length
     while left:
         modelled = deep or left == length
         bits = min(left, 4 if modelled else 16)

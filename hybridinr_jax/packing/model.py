@@ -26,9 +26,8 @@ U = np.uint64
 
 def chain(count: int, lag: int) -> References:
     """Rows at fixed distances, for scanners that interleave `lag` beams or for images that wide."""
-    rows = np.arange(count, dtype=np.int32)[:, None] - np.int32(
-        (1, 2, 3, 4) if lag == 1 else (lag, 2 * lag, 1, lag + 1)
-    )
+    backs = (1, 2, 3, 4) if lag == 1 else (lag, 2 * lag, 1, lag + 1)
+    rows = np.arange(count, dtype=np.int32)[:, None] - np.array(backs, np.int32)
     rows[: 2 * lag + 2][rows[: 2 * lag + 2] < 0] = count
     return References(rows, np.array([[0, SHARE_ONE, 0, 0]], np.uint8))
 
@@ -85,7 +84,7 @@ def _signed_level(value: int) -> int:
 
 @inlined
 def _bounded(value: float) -> int:
-    return np.int64(min(max(value, -_LARGEST), _LARGEST))
+    return int(min(max(value, -_LARGEST), _LARGEST))
 
 
 @inlined

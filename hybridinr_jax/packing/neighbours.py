@@ -1,6 +1,7 @@
 """Which earlier rows a row is predicted from, when that depends on the data."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ REACH = 4  # Candidates on each side along the Morton curve.
 _FAR, _ROW_BITS = 1 << 40, 21
 _ROW_MASK = (1 << _ROW_BITS) - 1
 U = np.uint64
+S: Any = np.int64
 
 
 def alike(key: np.ndarray) -> References:
@@ -91,11 +93,11 @@ def _search(
             row = min(row, U(count))
             square = 0
             for axis in range(3):
-                gap = np.int64(cells[i, axis]) - np.int64(cells[row, axis])
+                gap = S(cells[i, axis]) - S(cells[row, axis])
                 square += gap * gap
-            fresh = (np.int64(row) < i) & (seen[row] != i)
+            fresh = (S(row) < i) & (seen[row] != i)
             seen[row] = i
-            entry = min(square, _FAR - 1) << _ROW_BITS | np.int64(row) ^ _ROW_MASK if fresh else nothing
+            entry = min(square, _FAR - 1) << _ROW_BITS | S(row) ^ _ROW_MASK if fresh else nothing
             b0, entry = min(b0, entry), max(b0, entry)
             b1, entry = min(b1, entry), max(b1, entry)
             b2, b3 = min(b2, entry), min(b3, max(b2, entry))

@@ -86,7 +86,7 @@ def _walk_fenwick_tree(values: np.ndarray, unnamed: np.ndarray, to_places: bool)
         place, rank, stride = 0, 0, len(unnamed) >> 1
         while stride:
             count = unnamed[np.uint64(place + stride)]
-            past = np.int64((rank + count if to_places else place + stride) <= values[i])
+            past = int((rank + count if to_places else place + stride) <= values[i])
             unnamed[np.uint64(place + stride)] = count - 1 + past
             place, rank, stride = place + stride * past, rank + count * past, stride >> 1
         values[i] = place if to_places else rank

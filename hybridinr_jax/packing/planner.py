@@ -55,7 +55,7 @@ def _unpredicted(column: int, quantised: Quantised, sample: np.ndarray) -> Choic
 
 
 def write_quickly(out: Writer, table: Table, columns: Sequence[Quantised]) -> bool:
-    """Write the attributes of a dense tile, unless it is small or its order leaves too few rows with neighbours."""
+    """Write the attributes of a dense tile, unless it is small or too few of its rows touch earlier ones."""
     plan, sample = Plan(Method.ADJACENT), _sample(table.rows)
     if table.rows < _QUICK_ROWS:
         return False
@@ -69,7 +69,7 @@ def write_quickly(out: Writer, table: Table, columns: Sequence[Quantised]) -> bo
         ):
             write_column(trial, table, column, quantised, plan)
         if 0 < len(trial) < other.size:
-            out.extend(trial)
+            out.extend(bytes(trial))
             plan = replace(plan, guides=(column, *plan.guides[:-1]))
         else:
             write_column(out, table, column, quantised, other.plan)

@@ -10,7 +10,7 @@ from hybridinr_jax.geometry.octree import MAX_TILE_POINTS
 from hybridinr_jax.packing.model import decode_series, encode_series
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
-MAX_TILE_VALUES = 1 << 24  # Rows times columns, which bounds a tile's memory.
+MAX_TILE_VALUES = 1 << 23  # Rows times columns, which bounds a tile's memory.
 PACKED_COLOURS = ("rgb", "rgba")  # Four bytes in one number, as PCL writes them.
 
 
@@ -60,7 +60,7 @@ def bit_columns(cloud: Cloud) -> list[np.ndarray]:
 
 def row_hashes(cloud: Cloud) -> np.ndarray:
     hashes = np.zeros(len(cloud), np.uint64)
-    for column in *bit_columns(cloud), np.uint8(1), np.uint8(1):  # The last two only stir.
+    for column in *bit_columns(cloud), *np.ones((2, 1), np.uint8):  # The last two only stir.
         hashes += column
         hashes *= np.uint64(0x9E3779B97F4A7C15)
         hashes ^= hashes >> np.uint64(32)
@@ -70,7 +70,7 @@ def row_hashes(cloud: Cloud) -> np.ndarray:
 def often_repeats(cloud: Cloud) -> bool:
     """Do many different rows occur twice, as in a scan saved twice or a mesh that shares no vertices?"""
     again = np.diff(np.sort(row_hashes(cloud))) == 0
-    return np.count_nonzero(again[1:] > again[:-1]) > len(cloud) // 16
+    return int(np.count_nonzero(again[1:] > again[:-1])) > len(cloud) // 16
 
 
 def write_repeats(out: Writer, cloud: Cloud) -> Cloud:

@@ -47,7 +47,7 @@ class _Spatial:
         return self.tree.nodes < self.tree.points
 
     def needs_no_trial(self, mode: Mode) -> bool:
-        """Is this a dense surface in a cheap order, a sorted file or a bare set? The networks are made for those."""
+        """Is this a dense surface in a cheap order, a sorted file or a bare set? Those suit the networks."""
         if self.is_dense:
             return len(self.parts.order) < 16 + self.tree.points // 4
         return mode.geometry_only or (
@@ -81,7 +81,7 @@ def pack_tile(cloud: Cloud, mode: Mode) -> Tile:
     if often_repeats(cloud):
         repeats = Writer()
         once = _smallest(write_repeats(repeats, cloud), replace(mode, any_order=False))
-        parts = once.parts._replace(order=once.parts.order + repeats)
+        parts = once.parts._replace(order=once.parts.order + bytes(repeats))
         tile = min(tile, Tile(once.octree, parts, len(cloud), None), key=_size)
     return tile
 
@@ -129,18 +129,22 @@ def _smallest(cloud: Cloud, mode: Mode) -> Tile:
     spatial, attributes = _on_grids(axes, mode), _attributes(cloud)
     if spatial.needs_no_trial(mode) and not any(axis.grid.binary for axis in axes):
         return _with_attributes(spatial, attributes)
-    leading = [column for column, name in enumerate(names) if _LEADING.search(name)]
-    orders = [axes + attributes]
-    if mode.any_order and (by_time := _by_time(names, values)) is not None:
-        orders.append([column.take(by_time) for column in orders[0]])
-    planners = (Planner(columns) for columns in orders)
-    planner, choices = min(
-        ((p, p.plan_positions(leading)) for p in planners), key=lambda pair: _total(pair[1])
-    )
-    if not mode.any_order and spatial.size < _total(choices[-AXES:]):
-        return _with_attributes(spatial, attributes)
-    listed = _listed(planner, choices)
-    return min(listed, _with_attributes(spatial, attributes), key=_size) if mode.any_order else listed
+    planner, choices = _plan_list(names, axes + attributes, mode)
+    spatial_wins = not mode.any_order and spatial.size < _total(choices[-AXES:])
+    tiles = [] if spatial_wins else [_listed(planner, choices)]
+    del planner, choices  # They hold a copy of every column.
+    if spatial_wins or mode.any_order:  # A new order changes what the attributes cost, so try them too.
+        tiles.append(_with_attributes(spatial, attributes))
+    return min(tiles, key=_size)
+
+
+def _plan_list(names: Sequence[str], columns: list[Quantised], mode: Mode) -> tuple[Planner, list[Choice]]:
+    """The positions and what leads them, in the file's order or, if allowed and smaller, by time."""
+    leading, orders = [column for column, name in enumerate(names) if _LEADING.search(name)], [columns]
+    if mode.any_order and (by_time := _by_time(names, [column.values for column in columns])) is not None:
+        orders.append([column.take(by_time) for column in columns])
+    plans = ((planner, planner.plan_positions(leading)) for planner in map(Planner, orders))
+    return min(plans, key=lambda plan: _total(plan[1]))
 
 
 def _total(choices: Sequence[Choice]) -> float:

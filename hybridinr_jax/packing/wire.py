@@ -19,7 +19,17 @@ def check(condition: object, what: str) -> None:
         raise CodecError(f"the stream is damaged (impossible {what}); restore it from another copy")
 
 
-class Writer(bytearray):
+class Writer:
+    def __init__(self) -> None:
+        self._data = bytearray()
+        self.append, self.extend = self._data.append, self._data.extend
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __bytes__(self) -> bytes:
+        return bytes(self._data)
+
     def count(self, value: int) -> None:
         while value >= 128:
             self.append(value & 127 | 128)
@@ -48,7 +58,11 @@ class Writer(bytearray):
     def array(self, values: np.ndarray, noise: bool = False) -> None:
         """A 1-D array whose length and type the reader will know. In `noise`, no pattern is sought."""
         if len(values) >= FEW:
-            self.blob(standalone.simple_compress(np.require(values, None, "CAW"), _NOISE if noise else _ANY))
+            self.blob(
+                standalone.simple_compress(
+                    np.require(values, None, ["C", "A", "W"]), _NOISE if noise else _ANY
+                )
+            )
         else:
             for value in values.view(f"i{values.itemsize}").tolist():
                 self.integer(value)

@@ -114,7 +114,7 @@ def test_a_pool_changes_nothing(small_tiles):
     cloud = EXAMPLES["survey"]
     with ThreadPoolExecutor(2) as pool:
         packed = pack(cloud, Mode(), pool)
-        assert contents(unpack(packed.head, decoded_tiles(packed), pool)) == contents(cloud)
+        assert contents(unpack(packed.head, decoded_tiles(packed), len(cloud), pool)) == contents(cloud)
     assert [tile.parts for tile in packed.tiles] == [tile.parts for tile in pack(cloud, Mode()).tiles]
 
 

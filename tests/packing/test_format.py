@@ -17,17 +17,17 @@ from hybridinr_jax.packing.types import Mode, Parts
 from hybridinr_jax.packing.wire import Reader, Writer
 from hybridinr_jax.stream.checks import cloud_check
 
-# Each example as version 1 packed it: its head, its tiles and the checksum of its columns. Never rewritten.
+# Each example as version 1 packed it: its head, tiles, rows and checksum. Never rewritten.
 GOLDEN = msgpack.decode(Path(__file__).with_name("golden.msgpack").read_bytes())
 
 
 def golden(name):
-    head, tiles, _ = GOLDEN[name]
-    return head, [(cells and np.array(cells, np.uint32), Parts(*parts)) for cells, parts in tiles]
+    head, tiles, rows, _ = GOLDEN[name]
+    return head, [(cells and np.array(cells, np.uint32), Parts(*parts)) for cells, parts in tiles], rows
 
 
-def assert_reference_agrees(head, tiles):
-    cloud, plain = unpack(Parts(head), tiles), reference.decode(head, tiles)
+def assert_reference_agrees(head, tiles, rows):
+    cloud, plain = unpack(Parts(head), tiles, rows), reference.decode(head, tiles)
     assert contents(plain) == contents(cloud)
     assert plain[2:] == (
         cloud.scale,
@@ -41,7 +41,7 @@ def assert_reference_agrees(head, tiles):
 
 @pytest.mark.parametrize("name", GOLDEN)
 def test_both_decoders_read_version_1(name):
-    assert cloud_check(assert_reference_agrees(*golden(name))) == GOLDEN[name][2]
+    assert cloud_check(assert_reference_agrees(*golden(name))) == GOLDEN[name][3]
 
 
 def test_the_golden_bytes_use_every_method_and_memory(monkeypatch):
@@ -52,15 +52,15 @@ def test_the_golden_bytes_use_every_method_and_memory(monkeypatch):
         return evidence(table, column, plan)
 
     monkeypatch.setattr(columns.Table, "evidence", spy)
-    for head, tiles in map(golden, GOLDEN):
-        unpack(Parts(head), tiles)
+    for head, tiles, rows in map(golden, GOLDEN):
+        unpack(Parts(head), tiles, rows)
     assert tuple(map(set, zip(*used, strict=True))) == ({3, 4, 5, 6}, {0, 1, 2, 3})
 
 
 @pytest.mark.parametrize("mode", [Mode(any_order=True), Mode(geometry_only=True, step=0.01)])
 def test_the_reference_reads_what_is_packed_now(mode):
     packed = pack(clouds.sweep(200), mode)
-    assert len(assert_reference_agrees(packed.head.header, decoded_tiles(packed))) == 200
+    assert_reference_agrees(packed.head.header, decoded_tiles(packed), 200)
 
 
 def damaged(data, random):
@@ -81,7 +81,7 @@ def damaged(data, random):
 def test_damage_gives_a_codec_error_or_some_cloud(name):
     random, refused = np.random.default_rng(0), 0
     for _ in range(100):
-        head, tiles = golden(name)
+        head, tiles, rows = golden(name)
         if tiles and random.random() < 0.8:
             cells, parts = tiles[at := random.integers(len(tiles))]
             part = random.choice(
@@ -91,7 +91,7 @@ def test_damage_gives_a_codec_error_or_some_cloud(name):
         else:
             head = damaged(head, random)
         try:
-            cloud = unpack(Parts(head), tiles)
+            cloud = unpack(Parts(head), tiles, rows)
         except CodecError:
             refused += 1
         else:
@@ -103,8 +103,8 @@ def test_claims_past_the_limits_are_refused():
     head, rows, layout = pack(Cloud(np.zeros((1, 3))), Mode()).head, Writer(), Writer()
     rows.count(2**20 + 1)
     with pytest.raises(CodecError, match="damaged"):
-        unpack(head, [(None, Parts(bytes(rows) + b"\0", b"\0\0" * 3))])
+        unpack(head, [(None, Parts(bytes(rows) + b"\0", b"\0\0" * 3))], 2**20 + 1)
     layout.count(2**32)
     layout.blob(b"\x28\xb5\x2f\xfd")
     with pytest.raises(CodecError, match="damaged"):
-        Reader(layout).squeezed(2**32)
+        Reader(bytes(layout)).squeezed(2**32)
