@@ -32,7 +32,7 @@ class Network(records.Row, frozen=True):
 
 def memory(cells: int, dense: bool) -> int:
     """About how many bytes coding a tile takes."""
-    return cells * (60 if dense else 350)
+    return cells * (60 if dense else 400)
 
 
 def encode(workers: Workers, network: Network, octree: Octree, lanes: int) -> bytes:

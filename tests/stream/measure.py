@@ -120,7 +120,7 @@ def main(names):
                 print(lines[-1], end="", flush=True)
         lines.insert(1, "|---" * len(row) + "|\n")
         place = rf"(?s)(?<=<!-- measured: {table.__name__} -->\n).*?(?=<!-- end -->)"
-        PAGE.write_text(re.sub(place, "".join(lines), PAGE.read_text()))
+        PAGE.write_text(re.sub(place, "".join(lines), PAGE.read_text(), count=1))
 
 
 if __name__ == "__main__":
