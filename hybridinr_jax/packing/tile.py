@@ -1,6 +1,5 @@
 """One tile: its positions in an octree or listed in order, whichever is smaller, and its attributes."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,13 +7,14 @@ import numpy as np
 
 from hybridinr_jax.files.cloud import Cloud
 from hybridinr_jax.geometry import octree
+from hybridinr_jax.packing import scanner
 from hybridinr_jax.packing.cells import estimated_bytes, fit_axes, read_axis, small_cells
 from hybridinr_jax.packing.columns import AXES, Table, read_column, write_column
 from hybridinr_jax.packing.evidence import Known
 from hybridinr_jax.packing.grid import Grid
 from hybridinr_jax.packing.order import read_order, write_order
 from hybridinr_jax.packing.planner import Choice, Planner, write_quickly
-from hybridinr_jax.packing.quantise import Quantised, distinct_values, quantise
+from hybridinr_jax.packing.quantise import Quantised, quantise
 from hybridinr_jax.packing.rows import (
     often_repeats,
     read_repeats,
@@ -26,9 +26,6 @@ from hybridinr_jax.packing.rows import (
 from hybridinr_jax.packing.types import Mode, Parts, Tile
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
-# Attributes that tell where a scanner's next point will be, and so are listed before the positions.
-_TIME = re.compile("time|^t$", re.IGNORECASE)
-_LEADING = re.compile(f"{_TIME.pattern}|return|bit_fields|ring|channel|laser", re.IGNORECASE)
 # How often values on no grid must recur to be coded by rank. Ranks distort space, so axes need more.
 _AXIS_REPEATS, _ATTRIBUTE_REPEATS = 32, 4
 
@@ -130,37 +127,31 @@ def _smallest(cloud: Cloud, mode: Mode) -> Tile:
     if spatial.needs_no_trial(mode) and not any(axis.grid.binary for axis in axes):
         return _with_attributes(spatial, attributes)
     planner, choices = _plan_list(names, axes + attributes, mode)
-    spatial_wins = not mode.any_order and spatial.size < _total(choices[-AXES:])
-    tiles = [] if spatial_wins else [_listed(planner, choices)]
+    listed_size = sum(choice.size for choice in choices if _is_position(choice.column, len(names)))
+    spatial_wins = not mode.any_order and spatial.size < listed_size
+    tiles = [] if spatial_wins else [_listed(planner, choices, len(names))]
     del planner, choices  # They hold a copy of every column.
     if spatial_wins or mode.any_order:  # A new order changes what the attributes cost, so try them too.
         tiles.append(_with_attributes(spatial, attributes))
     return min(tiles, key=_size)
 
 
+def _is_position(column: int, width: int) -> bool:
+    """Is this an axis, or the hint that a list may add after the cloud's `width` columns?"""
+    return column < AXES or column == width
+
+
 def _plan_list(names: Sequence[str], columns: list[Quantised], mode: Mode) -> tuple[Planner, list[Choice]]:
-    """The positions and what leads them, in the file's order or, if allowed and smaller, by time."""
-    leading, orders = [column for column, name in enumerate(names) if _LEADING.search(name)], [columns]
-    if mode.any_order and (by_time := _by_time(names, [column.values for column in columns])) is not None:
-        orders.append([column.take(by_time) for column in columns])
-    plans = ((planner, planner.plan_positions(leading)) for planner in map(Planner, orders))
-    return min(plans, key=lambda plan: _total(plan[1]))
-
-
-def _total(choices: Sequence[Choice]) -> float:
-    return sum(choice.size for choice in choices)
-
-
-def _by_time(names: Sequence[str], columns: Sequence[np.ndarray]) -> np.ndarray | None:
-    """The order in which the points were scanned, if the file tells it and is not in it."""
-    for name, times in zip(names, columns, strict=True):
-        if (
-            _TIME.search(name)
-            and (times[1:] < times[:-1]).any()
-            and len(distinct_values(times)) > len(times) // 16
-        ):
-            return np.argsort(times, kind="stable")
-    return None
+    """The positions and what leads them: as the file has them, with their beams as a hint, or by time."""
+    leading, values = scanner.leading_columns(names), [column.values for column in columns]
+    ways = [(columns, leading)]
+    if (beams := scanner.beams(values[:AXES])) is not None:
+        ways.append(([*columns, quantise(beams, _ATTRIBUTE_REPEATS)], [*leading, len(columns)]))
+    if mode.any_order and (rows := scanner.by_time(names, values)) is not None:
+        ways.append(([column.take(rows) for column in columns], leading))
+    planners = ((Planner(columns), first) for columns, first in ways)
+    plans = ((planner, planner.plan_positions(first)) for planner, first in planners)
+    return min(plans, key=lambda plan: sum(choice.size for choice in plan[1]))
 
 
 def _with_attributes(spatial: _Spatial, attributes: Sequence[Quantised]) -> Tile:
@@ -177,7 +168,7 @@ def _with_attributes(spatial: _Spatial, attributes: Sequence[Quantised]) -> Tile
     return spatial.tile(bytes(out))
 
 
-def _listed(planner: Planner, first: Sequence[Choice]) -> Tile:
+def _listed(planner: Planner, first: Sequence[Choice], width: int) -> Tile:
     """The tile without an octree. `first` holds the axes and the columns that go before them."""
     table, header, positions, attributes = Table(planner.table.rows), Writer(), Writer(), Writer()
     table.references = planner.table.references
@@ -185,7 +176,7 @@ def _listed(planner: Planner, first: Sequence[Choice]) -> Tile:
         header.count(number)
     rest = [column for column in range(len(planner.columns)) if column not in planner.table.values]
     for choice in *first, *map(planner.plan, rest):
-        out = positions if choice.column < AXES else attributes
+        out = positions if _is_position(choice.column, width) else attributes
         write_column(out, table, choice.column, planner.columns[choice.column], choice.plan)
     return Tile(None, Parts(bytes(header), bytes(positions), b"", bytes(attributes)), table.rows, None)
 
@@ -197,7 +188,7 @@ def unpack_tile(empty: Cloud, cells: np.ndarray | None, parts: Parts, order: Rea
     first, whole = [], None
     if cells is None:
         table = Table(header.count(row_limit(empty)))
-        first = [header.count(len(types) - 1) for _ in range(header.count(len(types)))]
+        first = [header.count(len(types)) for _ in range(header.count(len(types) + 1))]
         check(table.rows, "tile")
     else:
         cells = cells if order.finished else read_order(order, cells, row_limit(empty))
@@ -208,7 +199,8 @@ def unpack_tile(empty: Cloud, cells: np.ndarray | None, parts: Parts, order: Rea
             table.add(axis, values, Known.of(index) if empty.attributes else None)
     for column in *first, *range(len(types)):
         if column not in table.values:
-            read_column(positions if column < AXES else attributes, table, column, types[column])
+            source = positions if _is_position(column, len(types)) else attributes
+            read_column(source, table, column, types[column] if column < len(types) else np.dtype(np.uint8))
     columns = [table.values[column] for column in range(len(types))]
     cloud = to_cloud(empty, np.stack(columns[:AXES], axis=1) if whole is None else whole, columns[AXES:])
     cloud = cloud if order.finished else read_repeats(order, cloud)

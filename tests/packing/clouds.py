@@ -53,6 +53,11 @@ def sweep(count=600, beams=4):
     return Cloud((rays * ranges[:, None]).astype("f4"), attributes)
 
 
+def gappy_sweep(count):
+    """Without the numbers of its beams, and with returns missing at random."""
+    return Cloud(sweep(count).positions[np.random.default_rng(6).random(count) < 0.7])
+
+
 def survey(count=600):
     """Flight lines on a grid of centimetres, from two channels that fire in no fixed order."""
     random, rows = np.random.default_rng(2), np.arange(count)
@@ -114,6 +119,7 @@ def examples():
         "shuffled voxels": Cloud(random.permutation(np.repeat(shell(4), 2, axis=0)[5:]).astype("u1")),
         "painted voxels": painted(),
         "sweep": sweep(),
+        "gappy sweep": gappy_sweep(700),
         "survey": survey(),
         "millimetres": Cloud(millimetres, others, Layout(pinned=True)),
         "shifted floats": Cloud(shifted),

@@ -158,8 +158,8 @@ def tile(types, cells, header, positions, order, attributes):
             known[axis] = Known([*index, 0], zeros(count).errors)
     for number in *first, *range(len(types)):
         if number not in values:
-            source = positions if number < 3 else attributes
-            values[number] = column(source, number, types[number], count, values, known)
+            source = positions if number in (0, 1, 2, len(types)) else attributes
+            values[number] = column(source, number, [*types, np.dtype("u1")][number], count, values, known)
     rows, seen = range(count), 0
     if order.remain():
         rows = []
