@@ -13,12 +13,13 @@ from hybridinr_jax.bench.machine import Cost, Cpu, time_codec, time_module
 from hybridinr_jax.bench.measurement import DRACO, GPCC, Measurement, measured
 from hybridinr_jax.bench.results import Journal
 from hybridinr_jax.bench.sets import FrameSet, generated, scratch
+from hybridinr_jax.bench.variants import Variant
 from hybridinr_jax.configs import presets
 from hybridinr_jax.geometry.model import named
 
 FURTHER_FRAMES = 8
 QUICK_PRESETS = "fast", "default"  # The others take too long to encode more than once.
-WARM_UP_POINTS = 100_000  # enough for overfitting and for lanes to run
+WARM_UP_POINTS, WARM_UP_STEPS = 100_000, 128  # enough for overfitting and for lanes to run
 
 
 @dataclass(frozen=True)
@@ -92,10 +93,13 @@ def _further_frame_seconds(frames: FrameSet, stream: Path, cpu: Cpu) -> float:
 @cache
 def warm_encoder(preset: str) -> None:
     """Fill the compilation caches, for dense and for sparse clouds."""
+    brief = Variant(preset, config := presets.get_config(preset))
+    if config.overfit.steps or config.overfit.steps_per_million:
+        brief = brief.with_steps(WARM_UP_STEPS)
     with scratch() as folder:
         for spacing in 1, 30:
             frames = generated(folder, WARM_UP_POINTS, spacing=spacing)
-            encode_set(frames, folder / "warm.hpc", f"--preset={preset}", "--time-budget=1")
+            brief.encode(frames, folder / "warm.hpc")
 
 
 def _stream_name(frames: FrameSet, preset: str) -> str:

@@ -88,12 +88,8 @@ def _sizes(results: Comparison, names: Sequence[str], with_mean: bool) -> str:
     for name in names:
         any_row = next(m for (set_name, _), m in results.latest.items() if set_name == name)
         anchor = results.latest.get((name, GPCC))
-        source = [
-            name,
-            any_row.grid,
-            figure((anchor or any_row).points, 0),
-            figure(anchor.bpp if anchor else None, 3),
-        ]
+        bpp = figure(anchor.bpp if anchor else None, 3)
+        source = [name, any_row.grid, figure((anchor or any_row).points, 0), bpp]
         rows.append(source + [figure(results.size(name, c), 3, targets.target(name, c).size) for c in codecs])
     if with_mean:
         rows.append(["mean", "", "", ""])
@@ -106,9 +102,8 @@ def _sizes(results: Comparison, names: Sequence[str], with_mean: bool) -> str:
 
 def _longest(results: Comparison) -> str:
     """The timed set with the most points."""
-    return max(
-        (name for name, _, _ in results.ratios), key=lambda n: results.latest[n, GPCC].points, default=""
-    )
+    timed = (name for name, codec, _ in results.ratios if codec == GPCC)
+    return max(timed, key=lambda name: results.latest[name, GPCC].points, default="")
 
 
 def _sequence_times(results: Comparison) -> str:
@@ -153,10 +148,8 @@ def _costs(results: Comparison) -> str:
         ours = codec in results.presets
         timed = results.timed.get(key := (name, codec, m.cpu))
         row = [name, codec, str(m.frames), figure(m.bytes, 0), figure(m.bpp, 3)]
-        row += [
-            figure(cost.seconds if cost else None, 2)
-            for cost in ((timed.encode, timed.decode) if timed else (None, None))
-        ]
+        for cost in (timed.encode, timed.decode) if timed else (None, None):
+            row.append(figure(cost.seconds if cost else None, 2))
         peaks = (results.encoded.get(key), targets.ENCODE_PEAK_BYTES), (m.decode, targets.DECODE_PEAK_BYTES)
         for cost, limit in peaks:
             megabytes = cost.peak_bytes / 1e6 if cost and cost.peak_bytes else None

@@ -154,7 +154,9 @@ def tables(name: str, runs: Sequence[Run[Point]]) -> dict[str, str]:
             ]
             rows.append([set_name, variant, *(cells.get(steps, MISSING) for steps in efforts), *apart])
     header = ["set", f"bpp in {'CPU ' * busy}s a frame", *(f"{steps:,} steps" for steps in efforts)]
-    return {name: table([*header, "last enhancement, bytes", "embedded model, bytes", "compiling, s"], rows)}
+    return {
+        name: table([*header, "last enhancement, bytes", "embedded model, bytes", "compiling, CPU s"], rows)
+    }
 
 
 def draw(runs: Sequence[Run[Point]], path: Path) -> None:

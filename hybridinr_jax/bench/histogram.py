@@ -102,5 +102,7 @@ def draw(runs: Sequence[Run[Histogram]], path: Path) -> None:
                 xlabel=f"change to an integer weight, at the mean step of {result.mean_step:.1f}",
                 ylabel="weights",
             )
-            axes.set_ylim(bottom=0.5)
-        panels[0].legend()
+            axes.set_ylim(0.5, 20 * max(result.counts))
+            axes.yaxis.set_major_formatter("{x:,.0f}")
+            axes.yaxis.set_minor_formatter("")
+        panels[0].legend(ncols=2, loc="upper center")

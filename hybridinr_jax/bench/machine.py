@@ -46,7 +46,7 @@ class Cost:
     seconds: float
     cpu_seconds: float
     peak_bytes: int = 0  # of a command
-    compile_seconds: float = 0.0  # of a call, and not among its seconds
+    compile_seconds: float = 0.0  # the CPU time that a call took more while it compiled
 
     def time(self, busy: bool) -> float:
         """The wall clock says nothing on a machine that has other work."""
@@ -111,7 +111,8 @@ def time_warm_call(function: Callable[[], object]) -> Cost:
         compiling, reached = compiling + max(0.0, end - max(start, reached)), max(end, reached)
     if compiling <= COMPILING_SHARE * cost.seconds:
         return cost
-    return replace(time_call(function), compile_seconds=compiling)
+    warm = time_call(function)
+    return replace(warm, compile_seconds=max(0.0, cost.cpu_seconds - warm.cpu_seconds))
 
 
 @contextmanager

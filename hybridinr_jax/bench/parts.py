@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ from hybridinr_jax import api
 from hybridinr_jax.bench import plots, profiler
 from hybridinr_jax.bench.machine import time_call
 from hybridinr_jax.bench.markdown import figure, table
+from hybridinr_jax.bench.report import add_scales
 from hybridinr_jax.bench.results import Run, newest
 from hybridinr_jax.bench.sets import FrameSet, scratch
 from hybridinr_jax.bench.steps import profile_both
@@ -21,7 +21,7 @@ from hybridinr_jax.geometry.walk import TileCodec
 from hybridinr_jax.kernels.program import Conv, Program
 
 SCALES = "scale 0", "scale 1", "scales 2 and up"  # The paper counts from the finest.
-PRIOR, ENHANCEMENT, REST = "prior", "enhancement", "files and container"
+PRIOR, ENHANCEMENT, REST = "prior", "enhancement", "all else"
 PARTS = *SCALES, PRIOR, ENHANCEMENT, REST
 
 
@@ -46,13 +46,13 @@ class Composition:
 
 
 def measure(frames: FrameSet, variant: Variant) -> Composition:
-    by_scale: list[float] = []
+    total = np.empty(0)
     with scratch() as folder:
         stream = folder / "stream.hpc"
         profiles, info = profile_both(frames, variant, stream), api.info(stream)
         for codec, octree in coded_octrees(stream):
-            sums = [float(bits.sum()) for bits in reversed(codec.bits(octree))]
-            by_scale = [a + b for a, b in zip_longest(by_scale, sums, fillvalue=0.0)]
+            total = add_scales(total, codec.bits(octree))
+    by_scale = total.tolist()
     bits = dict(zip(SCALES, (sum(by_scale[:1]), sum(by_scale[1:2]), sum(by_scale[2:])), strict=True))
     bits[ENHANCEMENT] = 8 * info.parts.enhancement
     bits[REST] = 8 * (info.bytes - info.parts.model) - sum(bits.values())

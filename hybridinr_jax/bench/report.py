@@ -43,9 +43,15 @@ def point_bits(tree: octree.Octree, node_bits: list[np.ndarray]) -> np.ndarray:
     return bits
 
 
+def add_scales(total: np.ndarray, node_bits: list[np.ndarray]) -> np.ndarray:
+    """Add one octree's bits to a total by scale, which counts from the finest."""
+    sums = (level.sum(dtype=float) for level in reversed(node_bits))
+    return np.array([a + b for a, b in zip_longest(total, sums, fillvalue=0.0)])
+
+
 def frame_costs(decoder: Decoder, frame: records.Frame) -> FrameCosts:
     """A tile that is coded in the file's order has no octree, so its points share its bits evenly."""
-    positions, bits, by_scale = [np.empty((0, 3))], [np.empty(0)], []  # type: ignore[var-annotated]
+    positions, bits, by_scale = [np.empty((0, 3))], [np.empty(0)], np.empty(0)
     rng, share = np.random.default_rng(0), MAX_POINTS / max(frame.points, 1)
     for tile, (cells, parts) in zip(frame.tiles, decoder.tiles(frame), strict=True):
         points = files.plain(unpack_box(Parts(*frame.head), [(cells, parts)], EVERYWHERE)).positions
@@ -56,12 +62,11 @@ def frame_costs(decoder: Decoder, frame: records.Frame) -> FrameCosts:
             tree = octree.build(cells)
             node_bits = decoder.codec(frame, tile).bits(tree)
             points, costs = _in_order_of(cells, points), point_bits(tree, node_bits)
-            sums = (float(level.sum()) for level in reversed(node_bits))
-            by_scale = [a + b for a, b in zip_longest(by_scale, sums, fillvalue=0.0)]
+            by_scale = add_scales(by_scale, node_bits)
         drawn = rng.random(len(points)) < share
         positions.append(points[drawn])
         bits.append(costs[drawn] + 8 * len(parts.positions) / len(points))
-    return FrameCosts(np.concatenate(positions), np.concatenate(bits), by_scale)
+    return FrameCosts(np.concatenate(positions), np.concatenate(bits), by_scale.tolist())
 
 
 def _in_order_of(cells: np.ndarray, points: np.ndarray) -> np.ndarray:

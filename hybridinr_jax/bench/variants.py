@@ -56,7 +56,11 @@ def variants_of(names: Sequence[str], config: str | None, models: Sequence[Path]
         settings = copy.deepcopy(presets.load(preset, config))
         settings.seed = seed
         for model in models or (None,):
-            labels = [Path(config).name if config else preset, model and str(model), seed and f"seed {seed}"]
+            labels = [
+                Path(config).name if config else preset,
+                model and f"with {model}",
+                seed and f"seed {seed}",
+            ]
             variants.append(Variant(" ".join(str(label) for label in labels if label), settings, model))
     for variant in variants:
         if variant.model and not variant.is_float:

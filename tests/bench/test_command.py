@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,11 @@ from hybridinr_jax.bench.machine import Cpu, time_command
 from hybridinr_jax.bench.sets import hills, write_ply
 from hybridinr_jax.configs import presets
 from hybridinr_jax.geometry import enhancement
-from hybridinr_jax.geometry.gopc import Refiner
-from hybridinr_jax.geometry.model import named
+from hybridinr_jax.geometry.model import Model, named
+from hybridinr_jax.models.hybrid import as_floats
 from hybridinr_jax.stream import coding
+from hybridinr_jax.training import runs
+from hybridinr_jax.training.gopc import Refiner
 
 
 def rows(kind):
@@ -70,14 +73,25 @@ def test_the_profiler_finds_every_step(command):
 
 
 def test_curves_count_an_embedded_model_apart(command):
-    model = named(presets.get_config("fast").models[0])
+    model = named(name := presets.get_config("fast").models[0])
     Path("mine").mkdir()
-    type(model)("mine", model.architecture, model.program).save(Path("mine"))
-    assert command(f"curves --data=data --steps=0 --model={model.name} --model=mine").status == 0
+    Model("mine", model.architecture, model.program).save(Path("mine"))
+    assert command(f"curves --data=data --steps=0 --model={name} --model=mine").status == 0
     shipped, own = rows("curves")
     assert shipped.model_bytes == 0 < own.model_bytes and 0 < own.bytes - shipped.bytes < 40
     assert command("tb-rate").status == 0
     assert rows("tb-rate")[0].tb_rate == pytest.approx(own.bytes / shipped.bytes - 1)
+
+
+def test_a_run_without_an_exported_model_gets_an_estimate(command):
+    model = named(presets.get_config("fast").models[0])
+    Path("run").mkdir()
+    Path("run", runs.CONFIG).write_text(json.dumps({"architecture": model.architecture}))
+    runs.save_floats(Path("run"), as_floats(model.program.tensors))
+    ran = command("curves --data=data --steps=0 --model=run")
+    assert ran.status == 0 and "default with run (estimate)" in ran.out
+    real = api.info(api.compress([hills(900, 1), hills(900, 2)], models=[model], geometry_only=True))
+    assert rows("curves")[0].bytes == pytest.approx(real.parts.geometry, rel=0.2)
 
 
 def test_an_ablation_without_overfitting_is_one_point(command):
