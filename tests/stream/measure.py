@@ -20,6 +20,7 @@ from stream import samples
 
 import hybridinr_jax as hpc
 from hybridinr_jax.bench.machine import AVX2_ONLY, time_codec
+from hybridinr_jax.commands.demo import rippling_ring
 
 PAGE = Path(__file__).parents[2] / "docs" / "reliability.md"
 CODEC = [sys.executable, "-m", "hybridinr_jax.commands.codec"]
@@ -52,6 +53,7 @@ def damage(folder):
 def scale(folder):
     yield "input", "command", "CPU seconds", "peak MB"
     inputs, stream, back = folder / "in", folder / "in.hpc", folder / "back"
+    encode = "encode", inputs, "--preset=fast", "--time-budget=0", "--force"
     for frames, side, part in [
         (96, 320, "--frames=50:51"),
         (960, 320, "--frames=50:51"),
@@ -60,9 +62,9 @@ def scale(folder):
     ]:
         samples.sequence(inputs, frames, side)
         label = f"{frames} × {side**2:,} points"
-        if side < 5000 and frames < 500:  # fills the caches of compiled code
-            cost("encode", inputs, "--preset=fast", "--force")
-        yield label, "`encode`", *cost("encode", inputs, "--preset=fast", "--force")
+        if not stream.exists():  # fills the caches of compiled code
+            cost(*encode)
+        yield label, "`encode`", *cost(*encode)
         yield "", "`decode`", *cost("decode", stream, "-o", back)
         assert all(filecmp.cmp(path, back / path.name, shallow=False) for path in inputs.iterdir())
         yield "", f"`decode {part.partition('=')[0]}`", *cost("decode", stream, "-o", back, part, "--force")
@@ -87,12 +89,13 @@ def cluster(folder):
 def exchange(folder):
     yield "setting", "writes the same bytes", "decodes them"
     inputs, reference = folder / "in", folder / "reference.hpc"
-    samples.write(inputs / "dense.ply", samples.terrain(400))
+    samples.write(inputs / "dense.ply", rippling_ring(0)[:150_000])
     samples.write(inputs / "sparse.ply", samples.scan(3000))
     config = folder / "config.py"
     config.write_text("from stream.samples import small_gopcs\nget_config = lambda: small_gopcs(1)")
     encode = ["encode", inputs, "--geometry-only", "--no-verify", f"--config={config}", "--force", "-o"]
     subprocess.run([*CODEC, *encode, reference, "-q"], check=True)
+    assert len(hpc.info(reference).models) == 2
     settings = [
         *((f"`--threads={threads}`", [f"--threads={threads}"], {}) for threads in (1, 2, 7)),
         *((f"`--backend={name}`", [f"--backend={name}"], {}) for name in ("cpu", "xla", "pallas")),
