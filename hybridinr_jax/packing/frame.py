@@ -1,8 +1,7 @@
 """A cloud to a head and tiles, and back."""
 
-import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -43,13 +42,15 @@ def pack(cloud: Cloud, mode: Mode, pool: Executor | None = None) -> Packed:
 
 
 def _each(work: Callable[[T], R], items: Iterable[T], pool: Executor | None) -> Iterator[R]:
-    gate = threading.Semaphore(_TILES_AT_ONCE)
-
-    def gated(item: T) -> R:
-        with gate:
-            return work(item)
-
-    return (pool.map if pool else map)(gated, items)
+    if pool is None:
+        yield from map(work, items)
+        return
+    # The pool sets the pace, but always the same few threads work: malloc keeps what each one has freed.
+    few = ThreadPoolExecutor(_TILES_AT_ONCE)
+    try:
+        yield from pool.map(lambda item: few.submit(work, item).result(), items)
+    finally:
+        few.shutdown(cancel_futures=True)
 
 
 def _pack_rows(cloud: Cloud, mode: Mode, placed: bool, boxed: bool, rows: np.ndarray) -> Tile:
