@@ -89,8 +89,8 @@ def cluster(folder):
 def exchange(folder):
     yield "setting", "writes the same bytes", "decodes them"
     inputs, reference = folder / "in", folder / "reference.hpc"
-    samples.write(inputs / "dense.ply", rippling_ring(0)[:150_000])
-    samples.write(inputs / "sparse.ply", samples.scan(3000))
+    samples.write(inputs / "2-dense.ply", rippling_ring(0)[:150_000])
+    samples.write(inputs / "1-sparse.ply", samples.scan(3000))
     config = folder / "config.py"
     config.write_text("from stream.samples import small_gopcs\nget_config = lambda: small_gopcs(1)")
     encode = ["encode", inputs, "--geometry-only", "--no-verify", f"--config={config}", "--force", "-o"]
