@@ -114,7 +114,7 @@ def _reframed(shell: Shell, compressed: bool) -> Shell:
 
 def write(cloud: Cloud, format: str) -> Iterator[Buffer]:
     shell, chunks, extent, rows = _details(cloud)
-    moved = extent != _extent(cloud)
+    record, moved = _record(shell), extent != _extent(cloud)
     if {format, cloud.layout.format} in ({"las", "laz"}, {"las", "copc"}):
         shell, chunks = _reframed(shell, format != "las"), ()
     elif (moved and (chunks or not shell.count)) or (rows and rows != _rows(cloud, shell)):
@@ -122,7 +122,6 @@ def write(cloud: Cloud, format: str) -> Iterator[Buffer]:
     if chunks and (sum(chunks) != len(cloud) or min(chunks) < 0):
         raise ValueError("the chunks do not hold the points")
     shell = _refreshed(shell, cloud) if moved else shell
-    record = _record(shell)
     if shell.is_compressed and (len(cloud) or shell != _details(cloud).shell):
         points = laz.compress(cloud, record, shell, chunks)
         yield shell.head_before(len(points))

@@ -12,7 +12,7 @@ from hybridinr_jax.packing.types import Corner, Mode
 
 MAX_RECORDS = 1 << 24
 MAX_FRAME_POINTS = 1 << 31
-MAX_TILE_CELLS = 1 << 20
+MAX_TILE_POINTS = 1 << 20
 MAX_MODEL_BYTES = 1 << 26
 MAX_NAME_BYTES = 4096
 MAX_NAME_PARTS = 256
@@ -55,10 +55,14 @@ class Tile(Row, frozen=True):
     check: Check
     part_sizes: Annotated[tuple[Count, ...], msgspec.Meta(max_length=4)]
     refiner: Number  # how many records back; 0 if the tile has no octree
-    cells: Annotated[int, msgspec.Meta(ge=0, le=MAX_TILE_CELLS)]
+    cells: Count
     cells_check: Check
-    extra_rows: Annotated[int, msgspec.Meta(ge=0, le=MAX_FRAME_POINTS)]  # points beyond one a cell
+    extra_rows: Count  # points beyond one a cell
     box: Box | None
+
+    def __post_init__(self) -> None:
+        if self.points > MAX_TILE_POINTS:
+            raise ValueError(f"a tile may have at most {MAX_TILE_POINTS:,} points")
 
     @property
     def points(self) -> int:

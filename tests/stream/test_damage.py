@@ -1,14 +1,17 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import zstandard
+from msgspec.structs import force_setattr
 from msgspec.structs import replace as changed
 from stream import damage, forge, samples
 
 import hybridinr_jax as hpc
+from hybridinr_jax import files
 from hybridinr_jax.stream import container, records
 
 FAST = {"preset": "fast"}
@@ -112,11 +115,18 @@ def test_small_files_that_claim_much_are_refused_in_two_gigabytes(tmp_path, subj
     bomb = zstandard.compress(bytes(1 << 26), 1)
     chunk = records.Chunk(len(bomb), records.checksum(bomb), records.CHUNK_BYTES)
     index = records.dump(records.Index(1, bomb), parsed.tag)
+
+    def claiming(**claims):
+        tile = changed(frame.tiles[0])
+        for field, value in claims.items():
+            force_setattr(tile, field, value)
+        force_setattr(forged := changed(frame), "tiles", (tile,))
+        return parsed.build(forged)
+
     streams = [
-        *(
-            parsed.build(changed(frame, tiles=(changed(frame.tiles[0], **claim),)))
-            for claim in ({"cells": 1 << 20}, {"cells": 10**9}, {"extra_rows": 10**9})
-        ),
+        claiming(cells=1 << 20),
+        claiming(cells=10**9),
+        claiming(extra_rows=10**9),
         parsed.build(changed(frame, name=b"x" * 5000)),
         parsed.build(changed(stored, chunks=(chunk,)), [bomb]),
         subject.data[:8] + index + container.TAIL.pack(len(index)),
@@ -144,3 +154,12 @@ def test_parsers_survive_mutations_that_no_checksum_stops(tmp_path):
             kinds.add(piece.kind)
             forge.exercise(piece.stream_with(damage.flipped_bit(piece.data, None, rng)))
     assert kinds >= {"index", "record", "head", "layout", "packing", "geometry", "model", "enhancement"}
+
+
+def test_a_stored_las_header_with_an_unknown_point_format_is_refused(tmp_path):
+    cloud = files.read(samples.write(tmp_path / "a.las", samples.scan(9)))
+    data = bytearray(cloud.layout.data)
+    data[data.index(b"LASF") + 104] = 54
+    stream = hpc.compress(replace(cloud, layout=replace(cloud.layout, data=bytes(data))), **FAST)
+    with pytest.raises(hpc.CodecError, match="damaged"):
+        hpc.decode(stream, tmp_path / "a.laz")
