@@ -2,20 +2,31 @@
 
 from ml_collections import ConfigDict
 
+from hybridinr_jax.errors import CodecError
+
+# `context` names groups in geometry/groups.py; `trunk` and `head` are widths.
+_DENSE = "children", "occupancy", "place", "siblings"  # voxelised surfaces
+_SPARSE = "nearest", "place", "siblings"  # LiDAR, splats and all else where many nodes have no neighbour
+_PPNS = {
+    "dense": {"context": _DENSE, "trunk": (64, 48), "head": 12},
+    "sparse": {"context": ("children", *_SPARSE), "trunk": (64, 48), "head": 8},
+}
+_DARS = {
+    "dense": {"context": _DENSE, "trunk": (96, 96, 64), "head": 24},
+    "sparse": {"context": _SPARSE, "trunk": (128, 96, 64), "head": 16},
+    "dense-max": {"context": _DENSE, "trunk": (224, 192, 160, 96), "head": 40},
+}
+
+
+def clouds_of(kind: str) -> str:
+    """A larger DAR shares its clouds and its PPN with the usual one."""
+    return kind.removesuffix("-max")
+
 
 def architecture(kind: str) -> ConfigDict:
-    """`context` names groups in geometry/groups.py; `trunk` and `head` are widths."""
-    context: tuple[str, ...]
-    if kind == "dense":  # voxelised surfaces
-        context = "children", "occupancy", "place", "siblings"
-        ppn = {"context": context, "trunk": (64, 48), "head": 12}
-        dar = {"context": context, "trunk": (96, 96, 64), "head": 24}
-    elif kind == "sparse":  # LiDAR, splats and all else where many nodes have no neighbour
-        context = "nearest", "place", "siblings"
-        ppn = {"context": ("children", *context), "trunk": (64, 48), "head": 8}
-        dar = {"context": context, "trunk": (128, 96, 64), "head": 16}
-    else:
-        raise ValueError(f"there is no architecture named {kind!r}; choose dense, sparse or paper")
+    if kind not in _DARS:
+        raise CodecError(f"there is no architecture named {kind!r}; choose {', '.join(_DARS)} or paper")
+    ppn, dar = _PPNS[clouds_of(kind)], _DARS[kind]
     return ConfigDict({"family": "tuned", "schedule": "parity", "ppn": ppn, "dar": dar})
 
 
@@ -24,7 +35,7 @@ def pretraining(kind: str) -> ConfigDict:
     config.name = kind
     config.architecture = architecture(kind)
     config.data = ""  # a folder of meshes and scans; without one, generated shapes
-    config.clouds = kind  # the mix in training/data/corpus.py
+    config.clouds = clouds_of(kind)  # the mix in training/data/corpus.py
     config.output = ""  # by default runs/NAME
     config.prior = ""  # the run whose PPN stays frozen
     config.seed = 0
@@ -45,7 +56,7 @@ def pretraining(kind: str) -> ConfigDict:
 def encoding() -> ConfigDict:
     config = ConfigDict()
     config.models = ("dense", "sparse")  # each GoPC takes the one that codes a sample of it best
-    config.gopc = 32  # frames that share an enhancement
+    config.gopc = 128  # frames that share an enhancement
     config.gopc_points = 1_000_000  # smaller frames keep joining a GoPC until it has this many points
     config.seed = 0
     config.start = "pretrained"  # or, for ablations, "no_ppn" or "scratch": see training/variants.py
@@ -56,11 +67,12 @@ def encoding() -> ConfigDict:
     overfit.max_epochs = 26.0
     overfit.min_nodes = 20_000  # a smaller GoPC cannot pay for an enhancement
     overfit.batch = 1024  # nodes
-    overfit.max_batches = 1024  # kept in memory for each GoPC
+    overfit.max_batches = 2048  # kept in memory for each GoPC
+    overfit.vmap = False  # overfit GoPCs together even on a single CPU, where that is slower
     overfit.optimiser = "soap"
-    overfit.rate = 0.004
+    overfit.rate = 0.003
     overfit.final_rate = 0.00004
     overfit.smc = True  # without it the step is fixed, and the enhancement's bits are not in the loss
-    overfit.thrift = 1.0  # how much the enhancement's bits count in the loss
-    overfit.step = 4.0  # SMC's first step, in units of an integer weight
+    overfit.thrift = 1.3  # the weight of the enhancement's bits in the loss; noisy steps need more than 1
+    overfit.step = 2.0  # SMC's first step, in units of an integer weight
     return config

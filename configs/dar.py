@@ -1,4 +1,7 @@
-"""Pretrain a DAR's base layer under the frozen PPN of ppn.py. Choose `:dense`, `:sparse` or `:paper`."""
+"""Pretrain a DAR's base layer under the frozen PPN of ppn.py.
+
+Choose one with `--config=configs/dar.py:dense`, `:sparse`, `:dense-max` or `:paper`.
+"""
 
 from ml_collections import ConfigDict
 
@@ -12,5 +15,7 @@ def get_config(kind: str = "dense") -> ConfigDict:
         config = paper.pretraining(kind)
     else:
         config = base.pretraining(kind)
-    config.prior = f"runs/{kind}-prior"
+    if kind.endswith("-max"):
+        config.rate = 0.004
+    config.prior = f"runs/{base.clouds_of(kind)}-prior"
     return config

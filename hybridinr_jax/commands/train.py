@@ -21,7 +21,7 @@ Pretrain a model on a folder of meshes and scans. Run the same command again to 
   hybridinr-train --config=configs/dar.py --config.data=DIR     the base layer under it, into runs/dense
   hybridinr encode INPUT --model=runs/dense
 
-  --config=FILE[:KIND]       KIND is dense, sparse, dense-max, sparse-max or paper
+  --config=FILE[:KIND]       KIND is dense, sparse, dense-max or paper
   --config.KEY=VALUE         change a setting of configs/base.py, such as data, output or rounds
   -q, --quiet                print nothing but errors
 """
@@ -64,10 +64,12 @@ def _change(config: "ConfigDict", key: str, text: str) -> None:
 def _train(config: "ConfigDict") -> None:
     from tensorboardX import SummaryWriter
 
+    from hybridinr_jax.kernels.backends import warn_of_unused_gpu
     from hybridinr_jax.models.export import NotExportable
     from hybridinr_jax.training import pretrain, runs
     from hybridinr_jax.training.data import Corpus
 
+    warn_of_unused_gpu()
     say = (lambda _: None) if FLAGS.quiet else terminal.note
     try:
         pretrain.exported(config, pretrain.starting_network(config))

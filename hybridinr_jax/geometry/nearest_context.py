@@ -5,6 +5,7 @@ Lengths are in sixteenths of a node's side, from the node's centre. Everything i
     words  0-23   two for each nearest node: its offset; its height above the plane and the ring
     words 24-29   two Gaussians fitted to them, one even and one that favours the closest
     words 30-34   the scanner's ring through the node, where the tile has a viewpoint
+    words 35-42   the midpoints of nodes on opposite sides: six of them, and two means
 """
 
 from typing import Any
@@ -31,9 +32,11 @@ from hybridinr_jax.kernels.vector import (
 Lanes = Any  # a vector.Vector: one integer for each of 16 nodes
 
 _REACH = 512  # nodes; farther ones are ignored, which bounds every product
-_FITS, _RING = 2 * COUNT, 2 * COUNT + 6
+_FITS, _RING, _PAIRS = 2 * COUNT, 2 * COUNT + 6, 2 * COUNT + 11
+_PAIRED, _SHOWN = 8, 6  # of the nearest nodes
+_UNPAIRED = 1 << 14
 # Rows of the scratch table, each [COUNT, LANES].
-_X, _Y, _Z, _NEAR, _WEIGHT, _STATE, _RISE, _ALONG, _OUT = range(9)
+_X, _Y, _Z, _NEAR, _WEIGHT, _STATE, _RISE, _ALONG, _OUT, _MISS, _SUM = range(11)  # _SUM has three rows
 
 
 @inlined
@@ -223,6 +226,50 @@ def _ring(table: np.ndarray, x: Lanes, y: Lanes, z: Lanes, below: int, out: np.n
             )
 
 
+@inlined
+def _opposite(table: np.ndarray, k: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """The least sum of node k's offset and another's, and its length; or zeros and _UNPAIRED."""
+    own_x, own_y, own_z = _get(table, _X, k), _get(table, _Y, k), _get(table, _Z, k)
+    x = y = z = own_x * 0
+    best = x + _UNPAIRED
+    for j in range(COUNT):
+        sx, sy, sz = own_x + _get(table, _X, j), own_y + _get(table, _Y, j), own_z + _get(table, _Z, j)
+        miss = abs(sx) + abs(sy) + abs(sz)
+        better = (miss < best) & _get(table, _NEAR, k) & _get(table, _NEAR, j) & int(j != k)
+        best, x, y, z = (
+            where(better, miss, best),
+            where(better, sx, x),
+            where(better, sy, y),
+            where(better, sz, z),
+        )
+    return x, y, z, best
+
+
+@inlined
+def _midpoints(table: np.ndarray, out: np.ndarray, at: int) -> None:
+    """Scanners sample at even steps, so a point tends to lie midway between two of its nearest."""
+    size = out.shape[1]
+    for k in range(_PAIRED):
+        x, y, z, miss = _opposite(table, k)
+        _set(table, _SUM, k, x)
+        _set(table, _SUM + 1, k, y)
+        _set(table, _SUM + 2, k, z)
+        _set(table, _MISS, k, miss)
+        if k < _SHOWN:
+            store(out, at + k * size, _squashed(2 * x, 2 * y, 2 * z, 2 * miss))
+    for mean in range(2):  # of the pairs that miss by about one node, then by about four
+        tolerance = 32 << 4 * mean
+        weights = x = y = z = _get(table, _MISS, 0) * 0
+        for k in range(_PAIRED):
+            miss = _get(table, _MISS, k)
+            weight = quotient(64 * tolerance, miss * miss + tolerance)
+            weight *= weight
+            weights, x = weights + weight, x + weight * _get(table, _SUM, k)
+            y, z = y + weight * _get(table, _SUM + 1, k), z + weight * _get(table, _SUM + 2, k)
+        x, y, z = quotient(8 * x, weights + 1), quotient(8 * y, weights + 1), quotient(8 * z, weights + 1)
+        store(out, at + (_SHOWN + mean) * size, _squashed(x, y, z, weights >> 7))
+
+
 @compiled
 def fill(
     out: np.ndarray,
@@ -235,7 +282,7 @@ def fill(
     below: int,
 ) -> None:
     """`coded` has a bit for each parity of the earlier stages. `viewpoint` is a cell, or empty."""
-    table = np.zeros((_OUT + 1, COUNT, LANES), np.int32)
+    table = np.zeros((_SUM + 3, COUNT, LANES), np.int32)
     seen = np.zeros((COUNT, LANES), np.int64)
     own = np.zeros((6, LANES), np.int32)
     size = out.shape[1]
@@ -258,6 +305,7 @@ def fill(
         nx = ny = nz = load(own, 0)
         for fit in range(2):
             nx, ny, nz = _fit(table, _NEAR if fit else _WEIGHT, out, (_FITS + 3 * fit) * size + start)
+        _midpoints(table, out, _PAIRS * size + start)
         if len(viewpoint):
             x, y, z = load(own, 3 * LANES), load(own, 4 * LANES), load(own, 5 * LANES)
             _ring(table, x, y, z, below, out, _RING * size + start)

@@ -37,11 +37,11 @@ class TileCodec:
         coders = [Coder() for _ in range(1 if self.program.reads_neighbours else lanes)]
         for _ in self._walk(tree, coders, octree.levels, octree.points):
             pass
-        return _join(tree, [coder.finish() for coder in coders])
+        return write_payload(tree, [coder.finish() for coder in coders])
 
     def decode(self, payload: bytes, points: int, pool: Executor | None = None) -> np.ndarray:
         """The tile's cells, uint32 [points, 3], in Morton order."""
-        depth, viewpoint, lanes = _split(bytes(payload))
+        depth, viewpoint, lanes = read_payload(bytes(payload))
         if not 0 < points <= MAX_TILE_POINTS or (self.program.reads_neighbours and len(lanes) > 1):
             raise CodecError(_DAMAGED)
         tree = Tree(depth, self.program.inputs, self.schedule, viewpoint, pool)
@@ -75,7 +75,7 @@ class TileCodec:
                 if len(coders) > 1 and len(nodes) >= SHARED_FROM:
                     list(
                         (tree.pool.map if tree.pool else map)(
-                            code, np.array_split(nodes, len(coders)), coders
+                            code, np.arrayread_payload(nodes, len(coders)), coders
                         )
                     )
                 elif len(nodes):
@@ -97,7 +97,7 @@ class TileCodec:
         level.record(nodes, codes)
 
 
-def _join(tree: Tree, lanes: list[bytes]) -> bytes:
+def write_payload(tree: Tree, lanes: list[bytes]) -> bytes:
     """The depth, with a flag for a viewpoint and one for more lanes; those as MessagePack; then the lanes."""
     extras = msgspec.msgpack.encode((tree.viewpoint, [len(lane) for lane in lanes[:-1]]))
     if tree.viewpoint is None and len(lanes) == 1:
@@ -105,7 +105,7 @@ def _join(tree: Tree, lanes: list[bytes]) -> bytes:
     return bytes([tree.depth | 128, len(extras)]) + extras + b"".join(lanes)
 
 
-def _split(payload: bytes) -> tuple[int, tuple[int, int, int] | None, list[bytes]]:
+def read_payload(payload: bytes) -> tuple[int, tuple[int, int, int] | None, list[bytes]]:
     sizes: list[int] = []
     try:
         depth, viewpoint, start = payload[0] & 127, None, 1

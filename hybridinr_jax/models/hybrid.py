@@ -1,6 +1,7 @@
 """A PPN and a DAR of any family, joined."""
 
 from importlib import import_module
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +9,10 @@ import numpy as np
 from flax import nnx
 from ml_collections import ConfigDict
 
+from hybridinr_jax.errors import CodecError
 from hybridinr_jax.geometry.groups import GROUPS
 from hybridinr_jax.kernels.program import BLOCK, WEIGHT_ONE, Input
+from hybridinr_jax.models import FAMILIES
 from hybridinr_jax.models.float_ops import FloatOps
 from hybridinr_jax.models.layers import Ops, Signal
 from hybridinr_jax.models.sample import Sample
@@ -19,9 +22,7 @@ class Hybrid(nnx.Module):
     """The logits of a node's children. Either network may be None in the architecture."""
 
     def __init__(self, architecture: ConfigDict, *, rngs: nnx.Rngs) -> None:
-        # A family is a module with a PPN and a DAR: `tuned` or `paper` here, or a dotted name of your own.
-        name = architecture.family
-        family = import_module(name if "." in name else f"{__package__}.{name}")
+        family = _family(architecture.family)
         self.ppn = family.PPN(architecture, rngs=rngs) if architecture.ppn else None
         self.dar = family.DAR(architecture, rngs=rngs) if architecture.dar else None
 
@@ -32,6 +33,16 @@ class Hybrid(nnx.Module):
             return self.dar(ops, prior)
         assert prior is not None
         return prior.logits
+
+
+def _family(name: str) -> ModuleType:
+    """A module with a PPN and a DAR: one of this package's, or your own."""
+    try:
+        return import_module(f"{__package__}.{name}" if name in FAMILIES else name)
+    except ImportError as error:
+        raise CodecError(
+            f"the family {name!r} cannot be imported ({error}); put its folder on PYTHONPATH"
+        ) from None
 
 
 def inputs_of(architecture: ConfigDict) -> tuple[Input, ...]:

@@ -9,9 +9,12 @@ _ROW_MAJOR = Layout((0, 1))
 _NARROWEST = 8  # XLA has no bfloat16 kernel for a CPU's thinner products
 
 
+def has_bfloat16() -> bool:
+    return jax.default_backend() != "cpu" or bool(get_host_cpu_features().get("avx512bf16"))
+
+
 def multiply(a: jax.Array, b: jax.Array) -> jax.Array:
-    native = jax.default_backend() != "cpu" or get_host_cpu_features().get("avx512bf16")
-    kind = jnp.bfloat16 if native and min(*a.shape, *b.shape) >= _NARROWEST else jnp.float32
+    kind = jnp.bfloat16 if has_bfloat16() and min(*a.shape, *b.shape) >= _NARROWEST else jnp.float32
     return jnp.dot(a.astype(kind), b.astype(kind), preferred_element_type=jnp.float32)
 
 

@@ -13,6 +13,7 @@ Tensors = dict[str, jax.Array]
 
 # Logits and logarithms must travel further than weights do at the same learning rate.
 _BOTTLENECK_PACE, _STEP_PACE = 30.0, 4.0
+_TO_NEXT = np.eye(CHANCES, k=-1) - np.diag(np.arange(CHANCES) < CHANCES - 1)  # from each chance to the next
 
 
 class EntropyBottleneck(nnx.Module):
@@ -21,21 +22,22 @@ class EntropyBottleneck(nnx.Module):
     def __init__(self, tensors: int) -> None:
         self.logits = nnx.Param(jnp.full(tensors * CHANCES, -1 / _BOTTLENECK_PACE))
 
-    def __call__(self, index: int, values: jax.Array) -> jax.Array:
-        """The expected bits of `round(values + U(-½, ½))`, which is linear between whole sizes."""
-        logits = _BOTTLENECK_PACE * self.logits[...].reshape(-1, CHANCES)[index]
+    def __call__(self, tensors: list[jax.Array]) -> jax.Array:
+        """The expected bits of `round(value + U(-½, ½))` for all values. It is linear between whole sizes."""
+        logits = _BOTTLENECK_PACE * self.logits[...].reshape(-1, CHANCES)
         stop, go_on = jax.nn.softplus(logits) / np.log(2), jax.nn.softplus(-logits) / np.log(2)
-        rises = go_on + jnp.append(stop[1:], stop[-1]) - stop + (np.arange(CHANCES) == 0)  # one for the sign
-        sizes = jnp.abs(values)
-        beyond = jnp.stack([jax.nn.relu(sizes - size).sum() for size in range(CHANCES)])
-        return values.size * stop[0] + jnp.diff(rises, prepend=0.0) @ beyond
+        rises = go_on + stop @ _TO_NEXT + (np.arange(CHANCES) == 0)  # with one bit for the sign
+        sizes = np.arange(CHANCES)[:, None]
+        spans = np.where(sizes < CHANCES - 1, 1, np.inf)  # the last chance serves every larger size
+        passed = jnp.stack([(abs(values).ravel() - sizes).clip(0, spans).sum(axis=1) for values in tensors])
+        return stop[:, 0] @ np.array([values.size for values in tensors]) + (rises * passed).sum()
 
 
 class SMC(nnx.Module):
     """Its methods take an enhancement: a change to each of the base layer's tensors."""
 
-    def __init__(self, tensors: int, step: float) -> None:
-        self.log_steps = nnx.Param(jnp.full(tensors, np.log(step) / _STEP_PACE, jnp.float32))
+    def __init__(self, tensors: int, step: jax.Array | float) -> None:
+        self.log_steps = nnx.Param(jnp.full(tensors, jnp.log(step) / _STEP_PACE, jnp.float32))
         self.bottleneck = EntropyBottleneck(tensors)
 
     def steps(self) -> jax.Array:
@@ -58,8 +60,7 @@ class SMC(nnx.Module):
         return seen
 
     def bits(self, enhancement: Tensors) -> jax.Array:
-        values = self.in_steps(enhancement).values()
-        return jnp.stack([self.bottleneck(index, own) for index, own in enumerate(values)]).sum()
+        return self.bottleneck(list(self.in_steps(enhancement).values()))
 
 
 def integers(values: jax.Array) -> jax.Array:

@@ -18,10 +18,12 @@ from hybridinr_jax.models.layers import MLP, Conv, Ops, Output, Prior, Signal
 class Network(nnx.Module):
     """A trunk and a head, which may also read the features and the head of a network before it."""
 
+    Trunk = MLP
+
     def __init__(self, config: ConfigDict, before: ConfigDict | None, *, rngs: nnx.Rngs) -> None:
         self.context = tuple(config.context)
         inputs = sum(GROUPS[name].width for name in self.context) + (before.trunk[-1] if before else 0)
-        self.trunk = MLP(inputs, tuple(config.trunk), rngs=rngs)
+        self.trunk = self.Trunk(inputs, tuple(config.trunk), rngs=rngs)
         self.head = Conv(config.trunk[-1] + 8, config.head, per_child=True, rngs=rngs)
         self.logit = Conv(config.head + (before.head if before else 0), 1, per_child=True, rngs=rngs)
 

@@ -11,3 +11,7 @@ def split_along(axis: int | None, size: int = 0) -> NamedSharding:
     count = max(n for n in range(1, len(devices) + 1) if size % n == 0)
     spec = PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, "shares")
     return NamedSharding(Mesh(np.array(devices[:count]), ("shares",)), spec)
+
+
+def is_one_cpu() -> bool:
+    return jax.default_backend() == "cpu" and jax.local_device_count() == 1

@@ -49,7 +49,7 @@ def fit(
 
         while todo:  # those of one model are overfitted together
             model = refiners[todo[0]].model
-            group = [i for i in todo if refiners[i].model is model]
+            group = [i for i in todo if refiners[i].model is model][: _at_once(config, len(todo))]
             now, told = monotonic(), partial(report, total - len(todo), len(group))
             until = None if deadline is None else now + (deadline - now) * len(group) / len(todo)
             coded = _enhance(model, [gopcs[i] for i in group], config, pool, until, told)
@@ -57,6 +57,14 @@ def fit(
                 refiners[i] = Refiner(model, data)
                 todo.remove(i)
     return refiners
+
+
+def _at_once(config: ConfigDict, gopcs: int) -> int:
+    if config.overfit.vmap or gopcs == 1:
+        return gopcs
+    from hybridinr_jax.training import devices
+
+    return 1 if devices.is_one_cpu() else gopcs  # batched products are slow on a CPU
 
 
 def _ablated(refiners: list[Refiner], config: ConfigDict) -> list[Refiner]:

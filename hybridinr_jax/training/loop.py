@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 import optax
 
 from hybridinr_jax.kernels.program import Input
@@ -45,11 +44,3 @@ def descend(
         ), value
 
     return jax.lax.scan(step, state, (batches, rates))
-
-
-def rates_at(steps: np.ndarray, total: int, rate: float, final_rate: float, spent: float = 0) -> np.ndarray:
-    """A short warm-up, then a straight line down, as far as the steps or the `spent` share of time are."""
-    warm = np.minimum(1, (steps + 1) / min(200, 1 + total / 20))
-    return (warm * (rate + (final_rate - rate) * np.clip(steps / total, spent, 1)) * (steps < total)).astype(
-        np.float32
-    )

@@ -1,5 +1,6 @@
 """The optimisers that a config can name."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -75,6 +76,11 @@ def _advance(moments: _Moments, gradient: jax.Array, count: jax.Array) -> tuple[
     return _turn(update, frame.back) if frame else update, _Moments(mean, square, frame)
 
 
+def _if(condition: jax.Array, change: Callable[[Any], Any], value: Any) -> Any:
+    """As `lax.cond`, which would copy every frame in and out at every step."""
+    return jax.lax.fori_loop(0, condition.astype(int), lambda _, own: change(own), value)
+
+
 def scale_by_soap(rotate: bool = True, refresh_every: int = 128) -> optax.GradientTransformation:
     """SOAP (Vyas et al., 2024): Adam in the eigenbasis of each matrix's gradient covariances.
 
@@ -85,9 +91,9 @@ def scale_by_soap(rotate: bool = True, refresh_every: int = 128) -> optax.Gradie
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
         (count, moments), (leaves, structure) = state, jax.tree.flatten(gradients)
         gathering = (count % GATHER_EVERY == 0) | (count < 8)
-        moments = jax.lax.cond(gathering, lambda m: list(map(_gather, m, leaves)), lambda m: m, moments)
+        moments = _if(gathering, lambda m: list(map(_gather, m, leaves)), moments)
         due = (count % refresh_every == 64) | (count == 2) | (count == 8) | (count == 24)
-        moments = jax.lax.cond(due, lambda m: list(map(_refresh, m)), lambda m: m, moments)
+        moments = _if(due, lambda m: list(map(_refresh, m)), moments)
         steps = [_advance(*pair, count) for pair in zip(moments, leaves, strict=True)]
         return jax.tree.unflatten(structure, [step for step, _ in steps]), State(
             count + 1, [new for _, new in steps]

@@ -1,10 +1,12 @@
 """Pretrain a PPN, or a DAR's base layer under a frozen PPN, and export it."""
 
+import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
+from threading import Event
 from typing import Any
 
 import jax
@@ -25,7 +27,8 @@ from hybridinr_jax.models.hybrid import Hybrid, as_floats, inputs_of, variables_
 from hybridinr_jax.models.sample import Sample
 from hybridinr_jax.training import devices, optimisers, runs, samples
 from hybridinr_jax.training.data import Corpus
-from hybridinr_jax.training.loop import State, descend, occupancy_bits, rates_at
+from hybridinr_jax.training.loop import State, descend, occupancy_bits
+from hybridinr_jax.training.schedule import rates_at
 
 _STEPS_PER_CALL = 64
 
@@ -76,12 +79,15 @@ def pretrain(config: ConfigDict, corpus: Corpus) -> Iterator[Round]:
         return jax.lax.map(partial(bits, own, rounding=rounding), batches).mean()
 
     train = jax.jit(partial(descend, bits, optimiser, partial(jax.tree.map, clipped)))
-    draw, folder = partial(_draw, config, corpus, inputs), runs.claim(config)
+    stopped = Event()
+    draw, folder = partial(_draw, config, corpus, inputs, stopped), runs.claim(config)
     options = ocp.CheckpointManagerOptions(max_to_keep=1, enable_async_checkpointing=False)
     with (
         ocp.CheckpointManager(folder.absolute() / "checkpoints", options=options) as saved,
         ThreadPoolExecutor(1) as loader,
+        ExitStack() as leaving,
     ):
+        leaving.callback(stopped.set)  # or Ctrl-C would wait for the next round's clouds
         state, first = State(trained, optimiser.init(trained)), saved.latest_step() or 0
         if first >= config.rounds:
             return
@@ -118,14 +124,21 @@ def _train_round(
     return state, float(np.concatenate(losses).mean())
 
 
-def _draw(config: ConfigDict, corpus: Corpus, inputs: tuple[Input, ...], number: int | None) -> Sample:
+def _draw(
+    config: ConfigDict, corpus: Corpus, inputs: tuple[Input, ...], stopped: Event, number: int | None
+) -> Sample:
     """The batches of a round, or with None those for validation. The seed and the round decide them."""
     rng = np.random.default_rng([config.seed, 0 if number is None else number + 1])
     count = config.validation_clouds if number is None else config.clouds_per_round
     seeds = range(count) if number is None else rng.integers(1 << 62, size=count)
-    octrees = [
-        octree.build(corpus.cloud(config.clouds, int(seed), validation=number is None)) for seed in seeds
-    ]
+
+    def build(seed: int) -> octree.Octree:
+        if stopped.is_set():
+            raise CancelledError
+        return octree.build(corpus.cloud(config.clouds, int(seed), validation=number is None))
+
+    with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 2)) as pool:
+        octrees = list(pool.map(build, seeds))
     batches = max(1, config.batches_per_round // 16) if number is None else config.batches_per_round
     schedule = config.architecture.schedule
     return samples.sampler(schedule)(octrees, inputs, schedule, batches, config.batch, rng)

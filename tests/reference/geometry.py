@@ -335,6 +335,20 @@ def ring(scale, run, offsets, near):
     return along, rise, np.hstack(channels)
 
 
+def midpoints(offsets, near):
+    all_sums = offsets[:, :8, None] + offsets[:, None]
+    paired = (near[:, :8, None] & near[:, None] & ~np.eye(8, LIST, dtype=bool)).astype(bool)
+    misses = np.where(paired, abs(all_sums).sum(3), 2**14)
+    miss, partner = misses.min(2), misses.argmin(2)
+    sums = np.take_along_axis(all_sums, partner[:, :, None, None], 2)[:, :, 0] * paired.any(2)[:, :, None]
+    channels = [S(2 * np.dstack([sums, miss])[:, :6]).reshape(-1, 24)]
+    for t in 32, 512:
+        h = div(64 * t, miss**2 + t) ** 2
+        total = h.sum(1, keepdims=True)
+        channels += [S(div(8 * (h[:, :, None] * sums).sum(1), total + 1)), S(total >> 7)]
+    return np.hstack(channels)
+
+
 def nearest(scale, run):
     lists = scale.lists[run]
     codes = scale.codes_of(lists)
@@ -351,7 +365,9 @@ def nearest(scale, run):
     along, rise, ring_channels = ring(scale, run, offsets, near)
     height = (offsets * normal[:, None]).sum(2) >> 8
     places = np.dstack([S(4 * offsets), S(abs(offsets).sum(2)), S(height), S(rise), S(along), state])
-    return np.hstack([places.reshape(-1, 8 * LIST), first_fit, second_fit, ring_channels])
+    return np.hstack(
+        [places.reshape(-1, 8 * LIST), first_fit, second_fit, ring_channels, midpoints(offsets, near)]
+    )
 
 
 GROUPS = {group.__name__: group for group in (ones, siblings, occupancy, children, place, nearest)}

@@ -12,7 +12,7 @@ import hybridinr_jax as hpc
 from hybridinr_jax.geometry import enhancement, model, octree
 from hybridinr_jax.geometry.walk import TileCodec
 
-WIDTHS = {"ones": 4, "siblings": 32, "occupancy": 128, "children": 236, "place": 12, "nearest": 140}
+WIDTHS = {"ones": 4, "siblings": 32, "occupancy": 128, "children": 236, "place": 12, "nearest": 172}
 BITS = {"ones", "siblings", "occupancy", "children"}
 
 

@@ -92,6 +92,6 @@ def test_smc_shows_the_network_what_the_stream_will_hold():
 def test_the_bottleneck_predicts_the_coded_size():
     whole = np.random.default_rng(0).laplace(0, 1.5, 5000).round().astype(np.int32)
     change, bottleneck = enhancement.Change(256, np.full(4, -8), whole), EntropyBottleneck(1)  # logits of -1
-    assert float(bottleneck(0, whole.astype(np.float32))) / 8 == pytest.approx(
+    assert float(bottleneck([whole.astype(np.float32)])) / 8 == pytest.approx(
         len(enhancement.encode({"w": change})), abs=8
     )

@@ -1,0 +1,69 @@
+"""Streams and models of released versions, which every later version must still open."""
+
+import json
+
+import numpy as np
+import pytest
+from golden.make import FOLDER, MANIFEST, digest
+from reference import container, packing
+from stream.forge import Parsed
+
+import hybridinr_jax as hpc
+from hybridinr_jax.configs import presets
+from hybridinr_jax.geometry import model, octree
+from hybridinr_jax.geometry.walk import TileCodec, read_payload
+from hybridinr_jax.stream import records
+
+MODELS, STREAMS = json.loads(MANIFEST.read_text()).values()
+OVERFITTED = [f"{preset}-{name}" for preset in presets.NAMES for name in presets.get_config(preset).models]
+
+
+def stream(name):
+    return (FOLDER / f"{name}.hpc").read_bytes()
+
+
+def test_no_released_model_has_changed_or_gone():
+    assert {name: model.named(name).hash.hex() for name in model.shipped_names()} == MODELS
+    assert all(model.shipped(bytes.fromhex(own)) for own in MODELS.values())
+
+
+def test_every_model_has_a_stream():
+    assert {own for name in STREAMS for own in hpc.info(stream(name)).models} >= set(MODELS.values())
+
+
+@pytest.mark.parametrize("name", STREAMS)
+def test_a_stream_decodes(name, tmp_path):
+    assert digest(hpc.decompress(stream(name))) == STREAMS[name]
+    assert hpc.decode(stream(name), tmp_path / "back.ply").frames == hpc.info(stream(name)).frames
+
+
+@pytest.mark.parametrize(
+    ("name", "backend"), [*((name, "cpu") for name in OVERFITTED), ("default-dense", "xla")]
+)
+def test_the_geometry_is_written_again_byte_for_byte(name, backend):
+    parsed = Parsed.of(stream(name))
+    refiner = parsed.first(records.Refiner)
+    codec = TileCodec(model.shipped(refiner.model_hash), refiner.enhancement, backend)
+    assert refiner.enhancement
+    for frame, blobs in parsed.items:
+        for tile, blob in zip(getattr(frame, "tiles", ()), blobs, strict=True):
+            payload = blob[sum(tile.part_sizes) :]
+            cells = codec.decode(payload, tile.cells)
+            assert codec.encode(octree.build(cells), len(read_payload(payload)[2])) == payload
+
+
+@pytest.mark.parametrize("name", STREAMS)
+def test_the_plain_decoder_agrees(name):
+    entries = container.read(stream(name)).entries
+    with hpc.open(stream(name)) as clouds:
+        by_name = dict(zip(clouds.names, clouds, strict=True))
+    frames = [entry for entry in entries if isinstance(entry, container.Frame)]
+    assert frames or hpc.info(stream(name)).parts["stored"]
+    for entry in frames:
+        tiles = [(tile.cells if len(tile.cells) else None, vars(tile.parts).values()) for tile in entry.tiles]
+        frame = packing.decode(entry.head.header, tiles)
+        if entry.cloud_check is None:
+            assert np.array_equal(frame.positions, by_name[entry.name.decode()].positions)
+        else:
+            columns = frame.positions, *frame.attributes.values()
+            assert container.check(b"".join(column.tobytes() for column in columns)) == entry.cloud_check
