@@ -1,1 +1,1 @@
-"""The few ops that cost time. Nothing here imports the rest of the project."""
+"""The few ops that cost time. They import nothing from the rest of the project but `errors`."""

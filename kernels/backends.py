@@ -56,7 +56,8 @@ def fault_of(name: str) -> str | None:
     try:
         return None if question.is_answered(unchecked(name, program), answer) else "gives wrong answers"
     except Exception as error:  # a device's compiler may raise anything
-        return f"does not run ({type(error).__name__}: {str(error).partition(chr(10))[0]})"
+        first_line, _, _ = str(error).partition("\n")
+        return f"does not run ({type(error).__name__}: {first_line})"
 
 
 @cache
@@ -72,7 +73,7 @@ def warn_of_unused_gpu() -> None:
 
 
 def _automatic(program: Program) -> str:
-    """The winner of a race on this machine. It is remembered, so that a win for the CPU spares JAX's import."""
+    """The winner of a race on this machine. It is remembered, so a win for the CPU spares JAX's import."""
     if os.environ.get("JAX_PLATFORMS") == "cpu" or not any(map(find_spec, PLUGINS)):
         return "cpu"
     key = repr((platform.node(), source_hash("kernels"), program.ops)).encode()

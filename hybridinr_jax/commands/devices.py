@@ -81,7 +81,9 @@ def _results() -> Iterator[Result]:
     from hybridinr_jax.geometry.walk import TileCodec
     from hybridinr_jax.kernels import backends, races
 
-    models = list(map(model.named, FLAGS.models)) if FLAGS.models else model.shipped_models()
+    models = (
+        list(map(model.named, FLAGS.models)) if FLAGS.models else [*map(model.named, model.shipped_names())]
+    )
     yield from (Result("known answer", name, backends.fault_of(name)) for name in FLAGS.backends)
     names = [name for name in FLAGS.backends if not backends.fault_of(name)]
     tree = octree.build(races.rolling_surface(TILE_POINTS))

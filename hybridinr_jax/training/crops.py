@@ -1,7 +1,7 @@
 """Draw crops with their kernel maps, for networks that read their neighbours' features.
 
 Lay all scales of all octrees end to end, each in Morton order. A run of consecutive nodes is then a compact
-patch, or several small scales whole. Nodes that lose a neighbour to the cut are the halo: read but not scored.
+patch, or several small scales whole. Nodes beside the cut are the halo: they are read but not scored.
 """
 
 from collections.abc import Sequence

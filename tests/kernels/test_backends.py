@@ -152,17 +152,12 @@ assert "jax" not in sys.modules
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-@pytest.mark.parametrize(
-    ("platform", "lowering", "call"), [("gpu", "cuda", "triton"), ("tpu", "tpu", "tpu_custom_call")]
-)
-def test_the_fused_layers_lower(platform, lowering, call):
-    program, layers, values = extreme_program(), pallas_layers.Layers(Target(platform)), {}
-    question = Question.random(program, 1024)
+def test_the_fused_layers_lower(absent):
+    program, layers, values = extreme_program(), pallas_layers.Layers(absent.target), {}
+    question, kernels = Question.random(program, 1024), []
     nodes = question.context, question.neighbours.view(np.int32), question.codes
     for span, segment in xla.segments(program.ops, program.inputs, layers)[:3]:  # these hold every kind of op
-        own = {
-            n: layers.parameters(program, program.ops[n]) for n in span if isinstance(program.ops[n], Conv)
-        }
-        traced = segment.trace(own, values, *nodes)
-        assert call in traced.lower(lowering_platforms=(lowering,)).as_text()
-        values |= jax.tree.map(lambda out: jax.ShapeDtypeStruct(out.shape, out.dtype), traced.out_info[1])
+        own = {n: layers.parameters(program, op) for n in span if isinstance(op := program.ops[n], Conv)}
+        kernels.append(absent.kernels_in(segment, own, values, *nodes))
+        values |= jax.eval_shape(segment, own, values, *nodes)[1]
+    assert kernels == [2, 1, 1]  # for seven layers

@@ -1,5 +1,7 @@
 """The hash table against a dictionary, and every sparse convolution against a dense one."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -105,10 +107,10 @@ def test_values_and_gradients_under_vmap(problem, name):
         np.testing.assert_allclose(ours, theirs, atol=0.01)
 
 
-@pytest.mark.parametrize(
-    ("platform", "lowering", "call"), [("gpu", "cuda", "triton"), ("tpu", "tpu", "tpu_custom_call")]
-)
-def test_both_kernels_lower(problem, platform, lowering, call):
-    traced = both_ways(pallas_conv.sparse_conv(Target(platform))).trace(*problem[0])
-    lines = traced.lower(lowering_platforms=(lowering,)).as_text().splitlines()
-    assert sum("custom_call" in line and call in line for line in lines) == 2
+def test_both_kernels_lower(problem, absent):
+    assert absent.kernels_in(both_ways(pallas_conv.sparse_conv(absent.target)), *problem[0]) == 2
+
+
+def test_the_example_in_the_docs():
+    page = (Path(__file__).parents[2] / "docs" / "accelerators.md").read_text()
+    exec(page.split("```python")[1].split("```")[0], {})
