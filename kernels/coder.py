@@ -9,8 +9,8 @@ from hybridinr_jax.kernels.jit import compiled, inlined
 from hybridinr_jax.kernels.program import LOGIT_LIMIT, LOGIT_ONE
 
 PRECISION = 16
-_WINDOW, _REFILL = 56, 24  # bits; the range never stays below their difference
-_LOW, _RANGE, _POSITION, _DECODING = range(4)  # a decoder keeps its offset into the range as _LOW
+WINDOW, REFILL = 56, 24  # bits; the range never stays below their difference
+LOW, RANGE, POSITION, DECODING = range(4)  # a decoder keeps its offset into the range as LOW
 
 
 def _sigmoid() -> np.ndarray:
@@ -36,16 +36,16 @@ class Coder:
     def __init__(self, payload: bytes | None = None) -> None:
         self.decoding = payload is not None
         self.buffer = np.frombuffer(bytearray(payload or b""), np.uint8)
-        self.state = np.array([0, 1 << _WINDOW, 0, self.decoding], np.int64)
+        self.state = np.array([0, 1 << WINDOW, 0, self.decoding], np.int64)
         if payload is not None:
-            self.state[[_LOW, _POSITION]] = int.from_bytes(bytes(payload[:7]).ljust(7, b"\0")), 7
+            self.state[[LOW, POSITION]] = int.from_bytes(bytes(payload[:7]).ljust(7, b"\0")), 7
 
     def reserve(self, bits: int) -> None:
         """Make room for this many more symbols. Do so before `code_bits`."""
-        needed = self.state[_POSITION] + bits * PRECISION // 8 + bits // 64 + 16
+        needed = self.state[POSITION] + bits * PRECISION // 8 + bits // 64 + 16
         if not self.decoding and needed > len(self.buffer):
             grown = np.empty(2 * needed, np.uint8)
-            grown[: self.state[_POSITION]] = self.buffer[: self.state[_POSITION]]
+            grown[: self.state[POSITION]] = self.buffer[: self.state[POSITION]]
             self.buffer = grown
 
     def code(self, logits: np.ndarray, codes: np.ndarray, child: int) -> None:
@@ -58,8 +58,8 @@ class Coder:
         """The shortest bytes that, followed by zeros, lie within the range."""
         low, size, position, _ = map(int, self.state)
         step = 1 << (size.bit_length() - 1)
-        number = (int.from_bytes(self.buffer[:position].tobytes()) << _WINDOW) + -(-low // step) * step
-        return number.to_bytes(position + _WINDOW // 8).rstrip(b"\0")
+        number = (int.from_bytes(self.buffer[:position].tobytes()) << WINDOW) + -(-low // step) * step
+        return number.to_bytes(position + WINDOW // 8).rstrip(b"\0")
 
 
 class Meter(Coder):
@@ -87,7 +87,7 @@ def code_bits(
     child: int,
 ) -> None:
     """Code bit `child` of `codes[start:stop]`, with the logits from index `at`."""
-    low, size, position, decoding = state[_LOW], state[_RANGE], state[_POSITION], state[_DECODING]
+    low, size, position, decoding = state[LOW], state[RANGE], state[POSITION], state[DECODING]
     earlier = 127 if child == 7 else 0
     for i in range(np.uint64(start), np.uint64(stop)):
         code = np.int64(codes[i])
@@ -103,27 +103,27 @@ def code_bits(
             zero = (code >> child & 1) - 1
             low += split & zero
         size = split + (size - 2 * split & zero)
-        if size < 1 << _WINDOW - _REFILL:
-            low = _read(buffer, position, low) if decoding else _write(buffer, position, low)
-            size, position = size << _REFILL, position + _REFILL // 8
-    state[_LOW], state[_RANGE], state[_POSITION] = low, size, position
+        if size < 1 << WINDOW - REFILL:
+            low = refill(buffer, position, low) if decoding else flush(buffer, position, low)
+            size, position = size << REFILL, position + REFILL // 8
+    state[LOW], state[RANGE], state[POSITION] = low, size, position
 
 
 @inlined
-def _read(buffer: np.ndarray, position: int, offset: int) -> int:
-    for at in range(position, position + _REFILL // 8):
+def refill(buffer: np.ndarray, position: int, offset: int) -> int:
+    for at in range(position, position + REFILL // 8):
         offset = offset << 8 | (buffer[at] if at < len(buffer) else 0)
     return offset
 
 
 @inlined
-def _write(buffer: np.ndarray, position: int, low: int) -> int:
-    carry, at = low >> _WINDOW - _REFILL, position + _REFILL // 8
+def flush(buffer: np.ndarray, position: int, low: int) -> int:
+    carry, at = low >> WINDOW - REFILL, position + REFILL // 8
     while at > position or carry:
         at -= 1
         carry += buffer[at] if at < position else 0
         buffer[at], carry = carry & 255, carry >> 8
-    return (low & (1 << _WINDOW - _REFILL) - 1) << _REFILL
+    return (low & (1 << WINDOW - REFILL) - 1) << REFILL
 
 
 @compiled

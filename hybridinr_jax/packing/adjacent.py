@@ -1,4 +1,4 @@
-"""The quick coding of a column of a dense cloud, whose octree takes too little time to hide `model`'s.
+"""The quick coding of a column of a dense cloud, whose octree takes too little time to hide `predictor`'s.
 
 A row is predicted by the mean of the earlier rows in touching cells, and by the errors of two other
 columns. Its error joins one of a few arrays, by how large it is likely to be, and pcodec codes those.
@@ -19,6 +19,7 @@ from hybridinr_jax.packing.evidence import (
     Known,
     References,
     level,
+    plus,
 )
 from hybridinr_jax.packing.quantise import spaced
 from hybridinr_jax.packing.wire import Reader, Writer, check
@@ -39,7 +40,8 @@ U = np.uint64
 def _shares(used: int, faces: int) -> list[int]:
     """A neighbour across a face counts four times as much as one across an edge."""
     weights = [4 if k < faces else k < used for k in range(4)]
-    return [round(SHARE_ONE * weight / max(sum(weights), 1)) for weight in weights]
+    total = max(sum(weights), 1)
+    return [(SHARE_ONE * weight + total // 2) // total for weight in weights]
 
 
 _SHARES = np.array([[_shares(used, faces) for faces in range(5)] for used in range(5)], np.uint8)
@@ -125,7 +127,7 @@ def _code_rows(values: np.ndarray, errors: np.ndarray, sides: tuple, coded: tupl
             row = U(rows[i, k])
             mean += shares[i, k] * (values[row] - base)
             activity += abs(errors[row])
-        guided = weights[0] * first[i] + weights[1] * second[i]
+        guided = plus(weights[0] * first[i], weights[1] * second[i])
         guess = (mean >> SHARE_BITS - ERROR_BITS) + (guided >> WEIGHT_BITS)
         step = guess + ERROR_ONE // 2 >> ERROR_BITS
         fraction = guess - step * ERROR_ONE

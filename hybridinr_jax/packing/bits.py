@@ -1,6 +1,7 @@
 """Bits that are noise, stored as they are, lowest first."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import leading_zeros
 
 from hybridinr_jax.kernels.jit import compiled, inlined
 from hybridinr_jax.packing.wire import Reader, Writer
@@ -29,6 +30,14 @@ def _transfer_all(data: np.ndarray, values: np.ndarray, widths: np.ndarray) -> N
     for i in range(len(values)):
         values[i] = transfer(data, at, values[i], widths[i])
         at += widths[i]
+
+
+@compiled
+def spare_bits(values: np.ndarray, width: int) -> np.ndarray:
+    """Replace each int64 by how many of `width` bits its magnitude leaves unused. Zero stays zero."""
+    for i in range(len(values)):
+        values[i] = max(width - 64 + leading_zeros(abs(values[i])), 0) if values[i] else 0
+    return values
 
 
 def write_bits(out: Writer, values: np.ndarray, widths: np.ndarray) -> None:

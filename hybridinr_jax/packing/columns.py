@@ -5,10 +5,10 @@ from enum import IntEnum
 
 import numpy as np
 
-from hybridinr_jax.packing import adjacent, model, neighbours
+from hybridinr_jax.packing import adjacent, neighbours, predictor, space
 from hybridinr_jax.packing.evidence import GUIDES, Evidence, Known, References
 from hybridinr_jax.packing.grid import read_remainder, write_remainder
-from hybridinr_jax.packing.model import MEMORIES
+from hybridinr_jax.packing.predictor import MEMORIES
 from hybridinr_jax.packing.quantise import Quantised
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
@@ -65,12 +65,9 @@ class Table:
             self.known.pop(column, None)
 
     def evidence(self, column: int, plan: Plan) -> Evidence:
-        distance = np.empty(0)
-        if column < AXES and self.axes:
-            with np.errstate(all="ignore"):
-                squares = sum(self.values[axis].astype(np.float64) ** 2 for axis in self.axes)
-                distance = np.sqrt(np.append(squares, 0)).clip(1e-30, 1e30)
-                distance[np.isnan(distance)] = 1
+        distance = np.empty(0, np.int64)
+        if column < AXES and self.axes and plan.memory:
+            distance = space.distances([self.values[axis] for axis in self.axes])
         guides = tuple(self.known[guide] for guide in plan.guides)
         return Evidence(self.referred(plan), plan.memory, guides, self.known[plan.key].index, distance)
 
@@ -87,7 +84,7 @@ class Table:
 
     def _search(self, plan: Plan) -> References:
         if plan.method == Method.CHAIN:
-            return model.chain(self.rows, plan.argument)
+            return predictor.chain(self.rows, plan.argument)
         if plan.method == Method.ALIKE:
             return neighbours.alike(self.known[plan.argument].index[:-1])
         if plan.method == Method.NEAREST:
@@ -111,7 +108,7 @@ def write_column(out: Writer, table: Table, column: int, quantised: Quantised, p
         if plan.method == Method.ADJACENT:
             adjacent.write_adjacent(out, known, table.evidence(column, plan))
         else:
-            out.blob(model.encode(known, table.evidence(column, plan)))
+            out.blob(predictor.encode(known, table.evidence(column, plan)))
         write_remainder(out, quantised.grid, quantised.index, values)
     table.add(column, values, known)
 
@@ -140,6 +137,6 @@ def read_column(source: Reader, table: Table, column: int, dtype: np.dtype) -> N
         if method == Method.ADJACENT:
             known = adjacent.read_adjacent(source, evidence)
         else:
-            known = model.decode(source.blob(), evidence)
+            known = predictor.decode(source.blob(), evidence)
         values = read_remainder(source, known.index[:-1], dtype)
     table.add(column, values, known)

@@ -1,6 +1,7 @@
 """What the coders of columns predict a row from: earlier rows, and columns that are already known."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
@@ -11,6 +12,7 @@ GUIDES = 3
 ERROR_BITS, SHARE_BITS = 4, 7
 ERROR_ONE = 1 << ERROR_BITS  # Errors are kept in sixteenths of an index.
 SHARE_ONE = 1 << SHARE_BITS  # The shares of a row's references add up to about this.
+S: Any = np.int64
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +46,25 @@ class Evidence:
     """All that a column is predicted from."""
 
     references: References
-    memory: int  # into `model.MEMORIES`
+    memory: int  # into `predictor.MEMORIES`
     guides: tuple[Known, ...]  # GUIDES columns that vary with it
     key: np.ndarray  # int64 [n + 1], a column of categories
-    distance: np.ndarray  # float64 [n + 1] from a sensor at the origin, along the known axes; or empty
+    distance: np.ndarray  # int64 [n + 1] from a sensor at the origin, along the known axes; or empty
 
     @property
     def rows(self) -> int:
         return len(self.key) - 1
+
+
+@inlined
+def plus(a: int, b: int) -> int:
+    """A sum that wraps. Numba leaves the overflow of a signed one undefined."""
+    return S(np.uint64(a) + np.uint64(b))
+
+
+@inlined
+def minus(a: int, b: int) -> int:
+    return S(np.uint64(a) - np.uint64(b))
 
 
 @inlined

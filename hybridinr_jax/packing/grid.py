@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hybridinr_jax.packing.bits import read_bits, write_bits
+from hybridinr_jax.packing.bits import read_bits, spare_bits, write_bits
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
 _BINARY, _NARROW, _TABLE, _STEP, _ORIGIN, _DIVISOR, _SHIFT = 1, 2, 4, 8, 16, 32, 64
@@ -54,7 +54,7 @@ class Grid:
     def raw_widths(self, index: np.ndarray, dtype: np.dtype) -> np.ndarray:
         """How many of each float's bits lie below a binary step."""
         precision = 24 if self.narrow or dtype.itemsize == 4 else 53
-        return np.maximum(precision - np.frexp(index)[1], 0, dtype=np.int64) * (index != 0)
+        return spare_bits(index.astype(np.int64), precision)
 
 
 @np.errstate(all="ignore")

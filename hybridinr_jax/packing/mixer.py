@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 
-from hybridinr_jax.kernels.coder import _LOW, _POSITION, _RANGE, _REFILL, _WINDOW, _read, _write
+from hybridinr_jax.kernels.coder import LOW, POSITION, RANGE, REFILL, WINDOW, flush, refill
 from hybridinr_jax.kernels.jit import inlined
 from hybridinr_jax.kernels.vector import LANES, load, maximum, minimum, narrow, store, total, where, wide
 
@@ -22,30 +22,39 @@ U = np.uint64
 S: Any = np.int64
 
 
+def aligned_zeros(count: int, dtype: type) -> np.ndarray:
+    """Zeros from the start of a cache line, so that no vector straddles two."""
+    spare = np.zeros(count + LANES, dtype)
+    return spare[-spare.ctypes.data % 64 // spare.itemsize :][:count]
+
+
 def new_model(count: int) -> tuple[np.ndarray, ...]:
     """For `count` numbers: rows of logits, how often each was used, room for frequencies, and 0 to 15."""
     rows = 1 << min(15, count.bit_length() + 3)
-    logits = np.zeros((rows + 1) * LANES, np.int32)
-    aligned = logits[-logits.ctypes.data % 64 // 4 :][: rows * LANES]  # One cache line a row.
-    return aligned, np.zeros(rows, np.uint8), np.zeros(LANES, np.int32), _LANE.copy()
+    return (
+        aligned_zeros(rows * LANES, np.int32),
+        np.zeros(rows, np.uint8),
+        np.zeros(LANES, np.int32),
+        _LANE.copy(),
+    )
 
 
 @inlined
 def _narrow_range(coder: tuple, start: int, width: int, decoding: bool) -> None:
     state, buffer = coder
-    low = state[_LOW] - start if decoding else state[_LOW] + start
-    while width < 1 << _WINDOW - _REFILL:
-        low = _read(buffer, state[_POSITION], low) if decoding else _write(buffer, state[_POSITION], low)
-        width <<= _REFILL
-        state[_POSITION] += _REFILL // 8
-    state[_LOW], state[_RANGE] = low, width
+    low = state[LOW] - start if decoding else state[LOW] + start
+    while width < 1 << WINDOW - REFILL:
+        low = refill(buffer, state[POSITION], low) if decoding else flush(buffer, state[POSITION], low)
+        width <<= REFILL
+        state[POSITION] += REFILL // 8
+    state[LOW], state[RANGE] = low, width
 
 
 @inlined
 def _code_raw(value: int, bits: int, coder: tuple, decoding: bool) -> int:
-    unit = coder[0][_RANGE] >> bits
+    unit = coder[0][RANGE] >> bits
     if decoding:
-        value = min(S(U(coder[0][_LOW]) // U(unit)), (1 << bits) - 1)
+        value = min(S(U(coder[0][LOW]) // U(unit)), (1 << bits) - 1)
     _narrow_range(coder, value * unit, unit, decoding)
     return value
 
@@ -63,13 +72,13 @@ def _code_symbol(
     # Two to the power of the logit, with a straight line between whole powers.
     frequency = where(lane < symbols, ((logit & ONE - 1 | ONE) << 9) >> 25 - (logit >> 16), 0)
     whole = S(total(frequency))
-    unit = S(U(coder[0][_RANGE]) // U(whole))
+    unit = S(U(coder[0][RANGE]) // U(whole))
     store(frequencies, 0, frequency)
     if decoding:
         symbol, below = 0, 0
         for k in range(LANES - 1):
             below += frequencies[k] * unit
-            symbol += below <= coder[0][_LOW]
+            symbol += below <= coder[0][LOW]
         symbol = min(symbol, symbols - 1)
     start = S(total(where(lane < symbol, frequency, 0)))
     _narrow_range(coder, start * unit, frequencies[U(symbol)] * unit, decoding)

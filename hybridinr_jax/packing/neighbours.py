@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from hybridinr_jax.geometry.octree import morton_order
-from hybridinr_jax.kernels.jit import compiled
+from hybridinr_jax.kernels.jit import compiled, inlined
 from hybridinr_jax.packing.evidence import SHARE_ONE, References
-from hybridinr_jax.packing.model import chain
-from hybridinr_jax.packing.quantise import spaced
+from hybridinr_jax.packing.predictor import chain
+from hybridinr_jax.packing.space import coordinates, core
 
 REACH = 4  # Candidates on each side along the Morton curve.
 _FAR, _ROW_BITS = 1 << 40, 21
@@ -29,17 +29,15 @@ def alike(key: np.ndarray) -> References:
     return References(np.stack([last[:-1], last[last[:-1]], before, last[before]], axis=1), plain.shares)
 
 
-@np.errstate(all="ignore")
 def nearest(axes: Sequence[np.ndarray]) -> References:
     """About the four nearest earlier rows, given the values of two or three axes."""
     count = len(axes[0])
-    exact = [np.nan_to_num(axis.astype(np.float64)).clip(-1e300, 1e300) for axis in axes]
-    samples = [np.sort(spaced(axis, 256)) for axis in exact]
-    low, high = np.array([sample[[len(sample) // 50, -1 - len(sample) // 50]] for sample in samples]).T
-    unit = np.ldexp(1.0, np.clip(np.frexp((high - low).max())[1] - 12, -900, 900))
+    exact = coordinates(axes)
+    cores = [core(axis) for axis in exact]
+    shift = max(max(high - low for low, high in cores).bit_length() - 16, 0)
     cells = np.zeros((count + 1, 3), np.uint32)
-    for cell, axis, start in zip(cells.T, exact, low, strict=False):
-        cell[:-1] = ((axis - start) / unit * 16 + 2**19).clip(0, 2**21 - 1)
+    for cell, axis, (low, _) in zip(cells.T, exact, cores, strict=False):
+        cell[:-1] = ((axis - low >> shift) + 2**19).clip(0, 2**21 - 1)
     order = morton_order(cells[:-1] >> 6)
     links = np.full((count + 1, 2), count, np.int32)
     links[order[1:], 0], links[order[:-1], 1] = order[:-1], order[1:]
@@ -101,12 +99,14 @@ def _search(
             b0, entry = min(b0, entry), max(b0, entry)
             b1, entry = min(b1, entry), max(b1, entry)
             b2, b3 = min(b2, entry), min(b3, max(b2, entry))
-        best = b0, b1, b2, b3
-        total = 0.0
-        for entry in best:
-            total += 1.0 / ((entry >> _ROW_BITS) + 1)
-        for k, entry in enumerate(best):
-            rows[i, k], shares[i, k] = (
-                ~entry & _ROW_MASK,
-                SHARE_ONE / (((entry >> _ROW_BITS) + 1) * total) + 0.5,
-            )
+        weights = _weight(b0, b0), _weight(b1, b0), _weight(b2, b0), _weight(b3, b0)
+        total = weights[0] + weights[1] + weights[2] + weights[3]
+        for k, entry in enumerate((b0, b1, b2, b3)):
+            rows[i, k] = ~entry & _ROW_MASK
+            shares[i, k] = U(SHARE_ONE * weights[k] + (total >> 1)) // U(total)
+
+
+@inlined
+def _weight(entry: int, best: int) -> int:
+    """The inverse of a candidate's squared distance, where the best one's is 2¹⁶."""
+    return S(U((best >> _ROW_BITS) + 1 << 16) // U((entry >> _ROW_BITS) + 1))

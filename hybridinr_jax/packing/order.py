@@ -11,7 +11,7 @@ import numpy as np
 
 from hybridinr_jax.geometry.octree import morton_order
 from hybridinr_jax.kernels.jit import compiled
-from hybridinr_jax.packing.model import decode_series, encode_series
+from hybridinr_jax.packing.predictor import decode_series, encode_series
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
 # Morton sorts, then lexicographic ones, each with its axes from the most to the least significant.

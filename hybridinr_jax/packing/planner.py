@@ -6,7 +6,7 @@ from itertools import permutations
 
 import numpy as np
 
-from hybridinr_jax.packing import model, neighbours
+from hybridinr_jax.packing import neighbours, predictor
 from hybridinr_jax.packing.columns import AXES, NONE, Method, Plan, Table, write_column
 from hybridinr_jax.packing.evidence import GUIDES, Known
 from hybridinr_jax.packing.grid import bits_of, write_remainder
@@ -151,7 +151,7 @@ class Planner:
 
     def _try(self, column: int, plan: Plan) -> Choice:
         known = Known.of(self.columns[column].index)
-        size = len(model.encode(known, self.table.evidence(column, plan), self._sample))
+        size = len(predictor.encode(known, self.table.evidence(column, plan), self._sample))
         return Choice(column, plan, self._scaled(size) + 8, known)
 
     def _informed(self, column: int, plan: Plan) -> Plan:

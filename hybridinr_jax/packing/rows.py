@@ -7,7 +7,7 @@ import numpy as np
 
 from hybridinr_jax.files.cloud import Cloud
 from hybridinr_jax.geometry.octree import MAX_TILE_POINTS
-from hybridinr_jax.packing.model import decode_series, encode_series
+from hybridinr_jax.packing.predictor import decode_series, encode_series
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
 MAX_TILE_VALUES = 1 << 23  # Rows times columns, which bounds a tile's memory.

@@ -11,7 +11,8 @@ from reference import packing as reference
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files.cloud import Cloud
-from hybridinr_jax.packing import columns
+from hybridinr_jax.packing import columns, neighbours, predictor, space
+from hybridinr_jax.packing.evidence import Evidence, Known
 from hybridinr_jax.packing.frame import pack, unpack
 from hybridinr_jax.packing.types import Mode, Parts
 from hybridinr_jax.packing.wire import Reader, Writer
@@ -61,6 +62,28 @@ def test_the_golden_bytes_use_every_method_and_memory(monkeypatch):
 def test_the_reference_reads_what_is_packed_now(mode):
     packed = pack(clouds.sweep(200), mode)
     assert_reference_agrees(packed.head.header, decoded_tiles(packed), 200)
+
+
+def awkward_axes():
+    floats = [clouds.with_oddities(clouds.scattered(300, dtype)) for dtype in ("f4", "f8")]
+    integers = [clouds.extremes(dtype, 300) for dtype in ("i8", "u8", "i2")]
+    return [*floats, *integers, clouds.survey(300).positions, np.zeros((300, 3), "f4")]
+
+
+@pytest.mark.parametrize("positions", awkward_axes(), ids=lambda positions: positions.dtype.name)
+@pytest.mark.parametrize("memory", range(4))
+def test_the_model_wraps_as_defined_on_extreme_values(positions, memory):
+    x, y, z = (np.ascontiguousarray(axis) for axis in positions.T)
+    column, guide, other = (Known.of(axis.view(f"i{axis.itemsize}")) for axis in (z, x, y))
+    guides = guide, other, Known.of(column.index[:-1] // 3)
+    evidence = Evidence(neighbours.nearest([x, y]), memory, guides, guide.index, space.distances([x, y]))
+    payload = predictor.encode(column, evidence)
+
+    plain = [reference.Known(known.index.tolist(), known.errors.tolist()) for known in guides]
+    rays = reference.distances([x, y])
+    decoded = reference.model(payload, reference.nearest([x, y]), memory, plain[0], plain, rays)
+    assert decoded == (column.index.tolist(), column.errors.tolist())
+    assert np.array_equal(predictor.decode(payload, evidence).index, column.index)
 
 
 def damaged(data, random):

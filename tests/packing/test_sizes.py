@@ -11,7 +11,7 @@ from packing.clouds import bits_a_point
 
 from hybridinr_jax.files.cloud import Cloud
 from hybridinr_jax.geometry.octree import morton_order
-from hybridinr_jax.packing import rows, scanner
+from hybridinr_jax.packing import rows, scanner, space
 from hybridinr_jax.packing.frame import pack
 from hybridinr_jax.packing.types import Mode
 
@@ -80,6 +80,13 @@ def test_beams_are_told_apart_without_their_numbers(monkeypatch):
     with_beams = bits(cloud)
     monkeypatch.setattr(scanner, "beams", lambda axes: None)
     assert with_beams < 0.9 * bits(cloud)
+
+
+def test_a_beam_without_returns_does_not_hide_the_rays():
+    x, y, _ = (np.array(axis) for axis in clouds.sweep(2048).positions.T)
+    x[::4] = y[::4] = 0
+    lengths, found = np.hypot(x, y, dtype="f8"), space.distances([x, y])[:-1]
+    assert np.allclose(found / found.max(), lengths / lengths.max(), rtol=1e-5, atol=0)
 
 
 def test_any_order_restores_the_order_of_scanning():

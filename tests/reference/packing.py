@@ -1,10 +1,11 @@
 """A slow, plain decoder of docs/format-packing.md. It shares no code with the package and checks little."""
 
 import io
-import math
 import struct
 from bisect import bisect
+from functools import reduce
 from itertools import permutations, product
+from operator import mul, or_
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ def slevel(value):
 
 
 def bound(value):
-    return int(min(max(value, -(2.0**55)), 2.0**55))
+    return min(max(value, -(2**55)), 2**55)
 
 
 def morton(cell):
@@ -189,7 +190,7 @@ def column(source, number, dtype, count, values, known):
         return np.frombuffer(source.squeezed(), dtype)
     argument, memory, *others = (source.count() for _ in range(6))
     key, *guides = (known[other - 1] if other else zeros(count) for other in others)
-    axes = [values[axis].astype(float) for axis in range(3) if axis in values]
+    axes = [values[axis] for axis in range(3) if axis in values]
     if method == 6:
         known[number] = quick(source, adjacent(*(known[axis].index[:-1] for axis in range(3))), guides)
     else:
@@ -244,16 +245,40 @@ def alike(known):
     return [((last[i], last[last[i]], i - 1, last[i - 1]), (0, 128, 0, 0)) for i in range(len(last) - 1)]
 
 
-@np.errstate(all="ignore")
+def core(numbers):
+    sample = sorted(numbers[k * 0x9E3779B9 % 2**32 * len(numbers) >> 32] for k in range(256))
+    return sample[5], sample[250]
+
+
+def coordinates(axes):
+    if axes[0].dtype.kind != "f":
+        axes = [[wrap(value) for value in axis.tolist()] for axis in axes]
+        top = max(end.bit_length() for axis in axes for end in core(axis))
+        return [[wrap(value << max(56 - top, 0)) >> 3 for value in axis] for axis in axes]
+    size = axes[0].itemsize
+    p, special = (23, 255) if size == 4 else (52, 2047)
+    axes = [[(bits, (bits >> p & special) % special) for bits in a.view(f"i{size}").tolist()] for a in axes]
+    top = max(core([exponent for _, exponent in axis])[1] for axis in axes)
+
+    def fixed(bits, exponent):
+        magnitude = (2**p + bits % 2**p) << 60 - p >> max(top + 8 - exponent, 0) if exponent else 0
+        return -magnitude if bits < 0 else magnitude
+
+    return [[fixed(*value) for value in axis] for axis in axes]
+
+
 def scaled_points(axes):
-    axes, count = [np.where(np.isnan(axis), 0, axis).clip(-1e300, 1e300) for axis in axes], len(axes[0])
-    rows = range(count) if count <= 256 else [(2 * k + 1) * count // 512 for k in range(256)]
-    ends = [np.sort(axis[rows])[[len(rows) // 50, len(rows) - 1 - len(rows) // 50]] for axis in axes]
-    exponent = math.frexp(max(high - low for low, high in ends))[1]
-    points, unit = np.zeros((count, 3), np.int64), 2.0 ** min(max(exponent - 12, -900), 900)
+    axes, points = coordinates(axes), np.zeros((len(axes[0]), 3), np.int64)
+    ends = [core(axis) for axis in axes]
+    shift = max(max(high - low for low, high in ends).bit_length() - 16, 0)
     for number, (axis, (low, _)) in enumerate(zip(axes, ends, strict=True)):
-        points[:, number] = ((axis - low) / unit * 16 + 2**19).clip(0, 2**21 - 1)
+        points[:, number] = [min(max((value - low >> shift) + 2**19, 0), 2**21 - 1) for value in axis]
     return points
+
+
+def shares_of(weights):
+    total = sum(weights) or 1
+    return [(128 * weight + total // 2) // total for weight in weights]
 
 
 def nearest(axes):
@@ -274,10 +299,9 @@ def nearest(axes):
         curve.insert(at, entry)
         for k in range(4):
             rows.append(references(best(i, rows)[0][1])[k])
-        chosen, total = best(i, rows), 0.0
-        for d, _ in chosen:
-            total += 1 / (d + 1)
-        result.append(([row for _, row in chosen], [int(128 / ((d + 1) * total) + 0.5) for d, _ in chosen]))
+        chosen = best(i, rows)
+        weights = [(chosen[0][0] + 1 << 16) // (d + 1) for d, _ in chosen]
+        result.append(([row for _, row in chosen], shares_of(weights)))
     return result
 
 
@@ -296,9 +320,8 @@ def adjacent(xs, ys, zs):
             wanted = key(x + dx, y + dy, z + dz)
             held, row = slots.get(wanted % 2**16, (None, None))
             found += [(row, weight)] if held == wanted else []
-        total = sum(weight for _, weight in found[:4]) or 1
         found = (found + [(found[0][0] if found else i - 1, 0)] * 4)[:4]
-        result.append(([row for row, _ in found], [round(128 * weight / total) for _, weight in found]))
+        result.append(([row for row, _ in found], shares_of([weight for _, weight in found])))
         slots[key(x, y, z) % 2**16] = key(x, y, z), i
     return result
 
@@ -320,10 +343,15 @@ def quick(source, references, guides):
     return result
 
 
-@np.errstate(all="ignore")
 def distances(axes):
-    lengths = np.sqrt(sum(axis * axis for axis in axes)).clip(1e-30, 1e30)
-    return [*np.where(np.isnan(lengths), 1, lengths).tolist(), 1e-30]
+    result = []
+    for point in zip(*coordinates(axes), strict=True):
+        a, b, *_ = [min(abs(value) >> 25, 2**30) for value in point] + [0]
+        length = max(a, b) + (3 * min(a, b) >> 3)
+        for _ in range(2 if a and b else 0):
+            length = length + (a * a + b * b) // length >> 1
+        result.append(length)
+    return [*result, 0]
 
 
 def context(slot, x, y, z):
@@ -332,60 +360,68 @@ def context(slot, x, y, z):
     )
 
 
-def features(i, rows, shares, v, guides, rays):
+def along_ray(value, there, here):
+    dropped = max(value.bit_length() - 26, 0)
+    return bound(wrap(16 * (value >> dropped) * (here - there) // there << dropped))
+
+
+def features(i, rows, shares, v, guides, shifts, rays):
     r0, r1, _, _ = rows
-    _, d1, d2, d3 = (wrap(v[row] - v[r0]) for row in rows)
-    f = [float(wrap(shares[1] * d1 + shares[2] * d2 + shares[3] * d3)) / 128, wrap(d2 - d1), wrap(d3 - d2)]
-    f += [wrap(guide.index[row] - guide.index[r0]) for row in (i, r1) for guide in guides]
+    _, d1, d2, d3 = (bound(wrap(v[row] - v[r0])) for row in rows)
+    f = [wrap(shares[1] * d1 + shares[2] * d2 + shares[3] * d3) >> 3, 16 * (d2 - d1), 16 * (d3 - d2)]
+    shifted = list(zip(guides, shifts, strict=True))
+    f += [16 * bound(wrap(g.index[row] - g.index[r0])) >> shift for row in (i, r1) for g, shift in shifted]
     if rays is None:
-        f += [float(guide.errors[i]) / 16 for guide in guides]
-    elif all(1 / 32 < rays[i] / rays[row] < 32 for row in rows[:3]):
-        p0, p1, p2 = (v[row] * (rays[i] / rays[row]) for row in rows[:3])
-        f += [p0 - v[r0], p0 - p1 + d1, (p0 - p1) - (p1 - p2) + d1 + d1 - d2]
-    else:
-        f += [0, 0, 0]
-    return np.array([float(feature) for feature in f])
+        return f + [bound(guide.errors[i]) >> shift for guide, shift in shifted]
+    if all(rays[i] < 32 * rays[row] and rays[row] < 32 * rays[i] for row in rows[:3]):
+        p0, p1, p2 = (along_ray(v[row], rays[row], rays[i]) for row in rows[:3])
+        return [*f, p0, p0 - p1, p0 - 2 * p1 + p2]
+    return [*f, 0, 0, 0]
 
 
 class Fit:
     def __init__(self, memory):
-        self.keep = (0, 0.9, 0.98, 0.995)[memory]
-        self.w, self.b, self.a = np.zeros(12), np.zeros(12), np.zeros((12, 12))
+        self.m = 2 * memory + 2
+        self.w, self.b, self.a = [0] * 12, np.zeros(12, np.int64), np.zeros((12, 12), np.int64)
 
     def predict(self, f):
-        guess = 0.0
-        for term in (f * self.w).tolist():
-            guess += term
-        return guess if abs(guess) < 2.0**55 else 0.0
+        self.largest = reduce(or_, map(abs, f))
+        self.k = max(self.largest.bit_length() - 26, 0)
+        self.g = [feature >> self.k for feature in f]
+        return wrap(sum(map(mul, self.g, self.w)) + 2**25 >> 26 << self.k)
 
-    def update(self, f, miss, usual):
-        u = 1 / (2 * miss * miss + (usual / 16) * (usual / 16) + 0.25)
-        self.b = self.b * self.keep + (f * (u * miss) + 1e-30)
+    def update(self, miss, usual):
+        spread = max((7 * abs(miss) + 2 * usual >> 2) + 6, self.largest >> 18)
+        u = 2**39 // ((spread >> self.k) + 1)
+        x = np.array([g * u + 2**31 >> 32 for g in self.g], np.int64)
+        self.b += x * ((miss >> self.k) * u >> 6) - (self.b >> self.m)
+        self.a += np.outer(x, x) + 6 * np.eye(12, dtype=np.int64) - (self.a + 2 ** (self.m - 1) >> self.m)
         for j in range(12):
-            self.a[j] = self.a[j] * self.keep + (f * (u * f[j]) + 1e-30)
-            change = self.b[j] * (1 / (self.a[j, j] + 0.5))
-            self.w[j] += change
-            self.b = self.b + (self.a[j] * -change + 1e-30)
+            length = (5 * (int(self.a[j, j]) + 2**13) >> 3).bit_length()
+            change = (int(self.b[j]) >> length - 1) + 1 >> 1
+            self.w[j] = min(max(self.w[j] + change, -(2**33)), 2**33)
+            self.b -= self.a[j] * change
 
 
-@np.errstate(all="ignore")
 def model(payload, references, memory, key, guides, rays):
     v, e = result = zeros(len(references))
+    shifts, payload = [byte % 64 for byte in payload[:3].ljust(3, b"\0")], payload[3 if memory else 0 :]
     numbers, fit, usual, last, before = Numbers(payload, len(references)), Fit(memory), 0, 0, 0
     for i, (rows, shares) in enumerate(references):
         base, (e0, e1, e2, e3) = v[rows[0]], (e[row] for row in rows)
-        _, d1, d2, d3 = (wrap(v[row] - base) for row in rows)
-        guess = fit.predict(f := features(i, rows, shares, v, guides, rays)) if memory else 0.0
-        step = round(guess)
+        _, d1, d2, d3 = (bound(wrap(v[row] - base)) for row in rows)
+        guess = fit.predict(features(i, rows, shares, v, guides, shifts, rays)) if memory else 0
+        step = wrap(guess + 8) >> 4
+        fraction = wrap(guess - 16 * step)
         scale = level(4 * abs(e0) + 2 * abs(e1) + abs(e2) + abs(e3) + 8 * usual >> 6)
         g0, g1, g2 = (level(abs(g.errors[i]) >> by) for g, by in zip(guides, (3, 3, 4), strict=True))
         inputs = [
-            (scale, level(usual >> 4) >> 1, int((guess - step) * 4)),
+            (scale, level(usual >> 4) >> 1, fraction + 4 >> 3),
             (g0, g1 >> 1, scale >> 2),
             (key.index[i] * 65599 + key.index[rows[0]], scale >> 1, 0),
         ]
         if memory:
-            inputs.append((slevel(step) >> 1, slevel(bound(d1 - guess)) >> 2, 0))
+            inputs.append((slevel(step) >> 1, slevel(d1 - step) >> 2, 0))
             inputs.append((base + step if -1024 < base < 1024 else 0, 0, 0))
             inputs.append((slevel(e0 >> 4) >> 2, slevel(e1 >> 4) >> 2, g2 >> 1))
         else:
@@ -394,12 +430,12 @@ def model(payload, references, memory, key, guides, rays):
             inputs.append((last, before, g0 >> 1))
         number = numbers.next([context(slot, *three) for slot, three in enumerate(inputs)], not memory)
         v[i] = wrap(base + step + number)
-        miss = wrap(step + number) - guess
-        e[i] = bound(miss * 16)
+        miss = 16 * bound(number) - fraction
+        e[i] = bound(miss)
         usual += min(abs(e[i]), 4 * usual + 32) - usual + 8 >> 4
         last, before = (number, last) if number else (last, before)
         if memory in (1, 2) or (memory == 3 and i % 4 == 0):
-            fit.update(f, miss, usual)
+            fit.update(miss, usual)
     return result
 
 
