@@ -24,7 +24,7 @@ S: Any = np.int64
 
 def aligned_zeros(count: int, dtype: type) -> np.ndarray:
     """Zeros from the start of a cache line, so that no vector straddles two."""
-    spare = np.zeros(count + LANES, dtype)
+    spare: np.ndarray = np.zeros(count + LANES, dtype)
     return spare[-spare.ctypes.data % 64 // spare.itemsize :][:count]
 
 
