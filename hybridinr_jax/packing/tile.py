@@ -28,6 +28,7 @@ from hybridinr_jax.packing.wire import Reader, Writer, check
 
 # How often values on no grid must recur to be coded by rank. Ranks distort space, so axes need more.
 _AXIS_REPEATS, _ATTRIBUTE_REPEATS = 32, 4
+_OCTREE_MARGIN = 1.03  # Both sizes are estimates, and a list decodes faster, so it gets the near ties.
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +129,7 @@ def _smallest(cloud: Cloud, mode: Mode) -> Tile:
         return _with_attributes(spatial, attributes)
     planner, choices = _plan_list(names, axes + attributes, mode)
     listed_size = sum(choice.size for choice in choices if _is_position(choice.column, len(names)))
-    spatial_wins = not mode.any_order and spatial.size < listed_size
+    spatial_wins = not mode.any_order and spatial.size * _OCTREE_MARGIN < listed_size
     tiles = [] if spatial_wins else [_listed(planner, choices, len(names))]
     del planner, choices  # They hold a copy of every column.
     if spatial_wins or mode.any_order:  # A new order changes what the attributes cost, so try them too.
