@@ -75,7 +75,7 @@ class TileCodec:
                 if len(coders) > 1 and len(nodes) >= SHARED_FROM:
                     list(
                         (tree.pool.map if tree.pool else map)(
-                            code, np.arrayread_payload(nodes, len(coders)), coders
+                            code, np.array_split(nodes, len(coders)), coders
                         )
                     )
                 elif len(nodes):
