@@ -77,8 +77,13 @@ def _advance(moments: _Moments, gradient: jax.Array, count: jax.Array) -> tuple[
 
 
 def _if(condition: jax.Array, change: Callable[[Any], Any], value: Any) -> Any:
-    """As `lax.cond`, which would copy every frame in and out at every step."""
-    return jax.lax.fori_loop(0, condition.astype(int), lambda _, own: change(own), value)
+    """As `lax.cond`, which alone would copy every frame in and out at every step."""
+
+    def once(turn: jax.Array, own: Any) -> Any:
+        # Without this branch XLA hoists the work out of the loop, and does it whatever the condition.
+        return jax.lax.cond(turn == 0, change, lambda same: same, own)
+
+    return jax.lax.fori_loop(0, condition.astype(int), once, value)
 
 
 def scale_by_soap(rotate: bool = True, refresh_every: int = 128) -> optax.GradientTransformation:
