@@ -178,14 +178,14 @@ def _job(
 
     if time_budget is not None and not time_budget >= 0:
         raise CodecError("--time-budget must be a number of seconds, 0 or more")
-    if config is None or isinstance(config, str | os.PathLike):
-        config = presets.load(preset, None if config is None else os.fspath(config))
-    if missing := [key for key in presets.get_config("fast") if key not in config]:
+    file = os.fspath(config) if isinstance(config, str | os.PathLike) else None
+    settings: Any = presets.load(preset, file) if config is None or file is not None else config
+    if missing := [key for key in presets.get_config("fast") if key not in settings]:
         raise CodecError(
             f"the config has no {missing[0]}, so it is not one for encoding; start from a preset"
         )
     loaded = (m if isinstance(m, model.Model) else model.load(Path(m)) for m in models or ())
-    recipe = Recipe(config, tuple(m.to_bytes() for m in loaded) or None, time_budget)
+    recipe = Recipe(settings, tuple(m.to_bytes() for m in loaded) or None, time_budget)
     mode = Mode(bool(geometry_only), None if step is None else float(step), bool(any_order))
     with Workers(Runtime(**runtime)) as workers:
         yield Job(recipe, mode, ReadOptions(columns, decimal, strict=mode != Mode()), verify, workers)
