@@ -70,7 +70,7 @@ def encoding() -> ConfigDict:
     overfit.max_batches = 2048  # kept in memory for each GoPC
     overfit.vmap = False  # overfit GoPCs together even on a single CPU, where that is slower
     overfit.optimiser = "soap"
-    overfit.rate = 0.003
+    overfit.rate = 0.004
     overfit.final_rate = 0.00004
     overfit.smc = True  # without it the step is fixed, and the enhancement's bits are not in the loss
     overfit.thrift = 1.3  # the weight of the enhancement's bits in the loss; noisy steps need more than 1

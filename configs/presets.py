@@ -19,14 +19,13 @@ def get_config(name: str = "default") -> ConfigDict:
     config = base.encoding()
     if name == "fast":
         config.models = "dense-prior", "sparse-prior"
-        config.overfit.update(steps=192, steps_per_million=0, max_steps=192, rate=0.004)
+        config.overfit.update(steps=192)
     elif name == "default":
         config.overfit.update(steps=200, steps_per_million=900, max_steps=2048)
     elif name == "max":
         config.models = "dense-max", "sparse"
-        config.overfit.update(
-            steps=1200, steps_per_million=2400, max_steps=12288, batch=2048, max_batches=4096, rate=0.002
-        )
+        config.overfit.update(steps=5000, steps_per_million=100, max_steps=12288, max_epochs=14.0)
+        config.overfit.update(batch=2048, max_batches=4096, rate=0.003)
     else:
         raise CodecError(f"there is no preset named {name!r}; choose among {', '.join(NAMES)}")
     return config

@@ -41,7 +41,8 @@ def build(cells: np.ndarray) -> Octree:
     depth = max(1, int(cells.max()).bit_length())
     if depth <= KEY_DEPTH:
         keys = _keys(cells, 0, np.empty(len(cells), np.uint32 if depth <= 10 else np.uint64))
-        keys.sort()
+        if (keys[1:] < keys[:-1]).any():  # voxelised files often come in this order
+            keys.sort()
         levels = _reduce_keys(keys, depth)
     else:
         levels = _reduce_cells(cells[morton_order(cells)], depth)

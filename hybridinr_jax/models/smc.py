@@ -27,10 +27,11 @@ class EntropyBottleneck(nnx.Module):
         logits = _BOTTLENECK_PACE * self.logits[...].reshape(-1, CHANCES)
         stop, go_on = jax.nn.softplus(logits) / np.log(2), jax.nn.softplus(-logits) / np.log(2)
         rises = go_on + stop @ _TO_NEXT + (np.arange(CHANCES) == 0)  # with one bit for the sign
-        sizes = np.arange(CHANCES)[:, None]
-        spans = np.where(sizes < CHANCES - 1, 1, np.inf)  # the last chance serves every larger size
-        passed = jnp.stack([(abs(values).ravel() - sizes).clip(0, spans).sum(axis=1) for values in tensors])
-        return stop[:, 0] @ np.array([values.size for values in tensors]) + (rises * passed).sum()
+        beyond = jnp.array(
+            [[jax.nn.relu(abs(own) - size).sum() for size in range(CHANCES)] for own in tensors]
+        )
+        bends = jnp.diff(rises, axis=1, prepend=0.0)
+        return stop[:, 0] @ np.array([own.size for own in tensors]) + (bends * beyond).sum()
 
 
 class SMC(nnx.Module):
