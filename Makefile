@@ -8,6 +8,7 @@ setup: .venv/ready
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m compileall -q hybridinr_jax hybridinr_jax/kernels/ hybridinr_jax/configs/
 	touch $@
 
 test: setup

@@ -41,7 +41,7 @@ def compiled(function: Callable[..., Any]) -> Any:
     import numba
 
     # Numba's cache misses edits to the files that a loop calls into, so its folder is named after them.
-    sources = "shared"
+    sources = source_hash("kernels", function.__module__.split(".")[1])
     previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder() / "numba" / sources)
     try:
         return numba.njit(function, cache=True, nogil=True, error_model="numpy")

@@ -45,7 +45,7 @@ class Question:
     def random(program: Program, nodes: int, seed: int = 0) -> "Question":
         """Half of the neighbours are absent and the rest are near, as on a surface."""
         rng = np.random.default_rng(seed)
-        rows = [np.zeros((0, 4 * padded(nodes)), np.int8)]
+        rows: list[np.ndarray] = [np.zeros((0, 4 * padded(nodes)), np.int8)]
         for group in program.inputs:
             shape = group.words, 4 * padded(nodes)
             rows.append(rng.integers(-128, 128, shape) if group.bits else _extreme(rng, *SIGNED, shape))
@@ -82,7 +82,7 @@ class Definition:
         for number, op in enumerate(self.program.ops):
             match op:
                 case Input():
-                    x = np.ascontiguousarray(context[rows[op], : len(codes)].T).view(np.int8)
+                    x: np.ndarray = np.ascontiguousarray(context[rows[op], : len(codes)].T).view(np.int8)
                     x = ONE * np.unpackbits(x.view(np.uint8), axis=1, bitorder="little") if op.bits else x
                     values[number] = x[:, : op.width].astype(np.int64)
                 case Earlier():

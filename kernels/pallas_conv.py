@@ -112,7 +112,8 @@ def _fitted(target: Target, weight: jax.Array, neighbours: jax.Array) -> tuple[j
 
 def _forward(target: Target, features: jax.Array, weight: jax.Array, neighbours: jax.Array) -> jax.Array:
     def kernel(inputs: Any, sums: Any) -> None:
-        sums[...] = convolve(*inputs, target.block, jnp.float32)
+        around, weight = inputs
+        sums[...] = convolve(around, weight, target.block, jnp.float32)
 
     wide, taps = _fitted(target, weight, neighbours)
     around, blocks = target.around(widened(features, wide.shape[1]), taps)

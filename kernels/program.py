@@ -5,6 +5,7 @@ and reads earlier values only. Eight `Emit` ops hand the logits of a node's eigh
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
@@ -158,12 +159,12 @@ class Program:
     def multiply_adds(self) -> int:
         return sum(self.fan_in(op) * op.width for op in self.ops if isinstance(op, Conv))
 
-    @property
+    @cached_property
     def inputs(self) -> tuple[Input, ...]:
         """The groups of context that it reads, in the order in which they are packed."""
         return tuple(sorted({op for op in self.ops if isinstance(op, Input)}, key=lambda op: op.name))
 
-    @property
+    @cached_property
     def reads_neighbours(self) -> bool:
         return any(isinstance(op, Conv) and op.taps > 1 for op in self.ops)
 

@@ -61,7 +61,7 @@ def conv_seconds(convolution: Convolution, nodes: int, width: int) -> tuple[floa
     """Forward, and forward with backward. Infinite if the results are not XLA's."""
 
     def both_ways(convolution: Convolution, x: jax.Array, weight: jax.Array, taps: jax.Array) -> tuple:
-        sums, backward = jax.vjp(lambda *pair: convolution(*pair, taps), x, weight)
+        sums, backward = jax.vjp(lambda x, weight: convolution(x, weight, taps), x, weight)
         return sums, *backward(jnp.sign(sums))
 
     arguments = conv_arguments(nodes, width)

@@ -93,7 +93,8 @@ class Layers:
                 values[number] = multiply(op, values)
             else:
                 x = jnp.concatenate([values[source] for source in op.sources], axis=1)
-                values[number] = _conv(op, x, *parameters[number], neighbours)
+                weight, bias = parameters[number]
+                values[number] = _conv(op, x, weight, bias, neighbours)
         return values
 
 

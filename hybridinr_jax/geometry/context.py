@@ -77,8 +77,8 @@ def _children(
             prefetch(around, soon + np.int64(first))
             prefetch(around, soon + np.int64(first) + 13)
             for corner in range(8):
-                tap = np.uint64(9 * (corner >> 2) + 3 * (corner >> 1 & 1) + (corner & 1))
-                eights[tap * np.uint64(BLOCK) + np.uint64(i)] = known[around[parent, first + tap]]
+                step = np.uint64(9 * (corner >> 2) + 3 * (corner >> 1 & 1) + (corner & 1))
+                eights[step * np.uint64(BLOCK) + np.uint64(i)] = known[around[parent, first + step]]
         for neighbour in range(26):
             tap = neighbour + (neighbour >= CENTRE)
             child, row = TAP_CHILD[parity, tap], TAP_PARENT[parity, tap] - TAP_PARENT[parity, 0]

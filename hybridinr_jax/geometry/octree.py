@@ -75,7 +75,7 @@ def children_of(cells: np.ndarray, codes: np.ndarray) -> np.ndarray:
 def count_children(codes: np.ndarray) -> np.int64:
     count = np.int64(0)
     for code in codes:
-        count += CHILD_COUNT[code]
+        count += np.int64(CHILD_COUNT[code])
     return count
 
 

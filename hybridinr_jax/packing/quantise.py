@@ -21,10 +21,11 @@ class Quantised:
 
 
 def spaced(values: np.ndarray, count: int) -> np.ndarray:
-    """At most `count` of the values, evenly spaced, without the two ends when there are more."""
+    """At most `count` of the values, about evenly spaced. Even steps would make a raster look coarser."""
     if len(values) <= count:
         return values
-    return values[(2 * np.arange(count) + 1) * len(values) // (2 * count)]
+    strata = np.arange(count)
+    return values[(64 * strata + 16 + strata * strata % 37) * len(values) // (64 * count)]
 
 
 def distinct_values(values: np.ndarray) -> np.ndarray:

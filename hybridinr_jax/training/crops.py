@@ -50,7 +50,7 @@ def draw(
                 sample.neighbours[to] = np.where(neighbours < last - first, neighbours + at, size)
             starts -= level.count
     return sample._replace(
-        weights=sample.weights * (batches * size / max(1, np.count_nonzero(sample.weights)))
+        weights=sample.weights * (batches * size / max(1, int(np.count_nonzero(sample.weights))))
     )
 
 
