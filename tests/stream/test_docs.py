@@ -41,7 +41,7 @@ def test_python(tmp_path, monkeypatch):
 @pytest.mark.parametrize("stream", ["folder", "embedded model"])
 def test_the_reader_of_the_container(subject, stream):
     data = subject.data if stream == "folder" else forge.embedded(samples.terrain(8))
-    exec(*blocks("format-container.md", "python"), names := {})
+    exec(*blocks("format.md", "python"), names := {})
     found = list(names["records"](data))
     for (kind, fields, blobs), (record, own_blobs) in zip(found, forge.Parsed.of(data).items, strict=True):
         assert (kind, blobs) == (record.__struct_config__.tag, own_blobs)
