@@ -37,9 +37,8 @@ def get_config(variant: str = "paper") -> ConfigDict:
     config = base.encoding()
     config.models, config.gopc = ("paper",), 32
     overfit = config.overfit
-    overfit.update(max_epochs=26.0, thrift=1.0, step=4.0)
     if _is_literal(variant):
-        overfit.update(optimiser="adam", rate=0.01, final_rate=0.0004, thrift=1.0)
+        overfit.update(optimiser="adam", rate=0.01, final_rate=0.0004, step=4.0, thrift=1.0)
         overfit.update(steps=1 << 30, max_steps=1 << 30, batch=HALF_A_FRAME, max_batches=128)
     else:
         overfit.update(optimiser="soap", rate=0.003, final_rate=0.00003, step=2.0, thrift=1.3)

@@ -170,6 +170,8 @@ def _job(
     decimal: Literal["point", "comma"] | None = None,
     **runtime: Any,
 ) -> Iterator[Job]:
+    from ml_collections import ConfigDict
+
     from hybridinr_jax.configs import presets
     from hybridinr_jax.files.cloud import ReadOptions
     from hybridinr_jax.geometry import model
@@ -180,12 +182,18 @@ def _job(
         raise CodecError("--time-budget must be a number of seconds, 0 or more")
     file = os.fspath(config) if isinstance(config, str | os.PathLike) else None
     settings: Any = presets.load(preset, file) if config is None or file is not None else config
-    if missing := [key for key in presets.get_config("fast") if key not in settings]:
+    settings, usual = ConfigDict(settings), presets.get_config("fast")
+    missing = [key for key in usual if key not in settings]
+    if missing := missing or [f"overfit.{key}" for key in usual.overfit if key not in settings.overfit]:
         raise CodecError(
             f"the config has no {missing[0]}, so it is not one for encoding; start from a preset"
         )
-    loaded = (m if isinstance(m, model.Model) else model.load(Path(m)) for m in models or ())
-    recipe = Recipe(settings, tuple(m.to_bytes() for m in loaded) or None, time_budget)
+    chosen = [models] if isinstance(models, str | os.PathLike | model.Model) else models or ()
+    if not chosen and not settings.models:
+        raise CodecError("the config names no models; list some, or pass --model")
+    loaded = (m if isinstance(m, model.Model) else model.load(Path(m)) for m in chosen)
+    seconds = None if time_budget is None else float(time_budget)
+    recipe = Recipe(settings, tuple(m.to_bytes() for m in loaded) or None, seconds)
     mode = Mode(bool(geometry_only), None if step is None else float(step), bool(any_order))
     with Workers(Runtime(**runtime)) as workers:
         yield Job(recipe, mode, ReadOptions(columns, decimal, strict=mode != Mode()), verify, workers)

@@ -89,7 +89,10 @@ def holds_points(path: PurePath) -> bool:
     suffix = path.suffix.lower()
     named = re.match(rf"(?i)({_COMPANION})(?![a-z])|.*[._-](pose|calib|info)s?$", path.stem)
     filed = re.fullmatch(rf"(?i)({_COMPANION})[_\d]*", path.parent.name)
-    return suffix in SUFFIXES and not (suffix in _SHARED_SUFFIXES and (named or filed))
+    is_apple_double = path.name.startswith("._")  # what a Mac leaves beside each file that it copies
+    return (
+        suffix in SUFFIXES and not is_apple_double and not (suffix in _SHARED_SUFFIXES and (named or filed))
+    )
 
 
 def read(source: Path | Buffer, suffix: str | None = None, options: ReadOptions | None = None) -> Cloud:

@@ -86,8 +86,11 @@ class Model:
         try:
             if not 0 <= zstandard.frame_content_size(data) <= MAX_MODEL_BYTES:
                 raise ValueError(f"it is larger than {MAX_MODEL_BYTES >> 20} MiB")
-            line, _, planes = zstandard.decompress(data).partition(b"\n")
-            return _assemble(msgspec.json.decode(line, type=_Description), planes)
+            content = zstandard.decompress(data)
+            line, _, planes = content.partition(b"\n")
+            model = _assemble(msgspec.json.decode(line, type=_Description), planes)
+            vars(model)["_plain"] = content  # its hash is that of these bytes, however we would write it now
+            return model
         except (ValueError, RecursionError, zstandard.ZstdError, msgspec.MsgspecError) as error:
             raise CodecError(f"the model cannot be used: {error}") from error
 

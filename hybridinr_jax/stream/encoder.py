@@ -1,6 +1,7 @@
 """The encode job. Inputs stream through it: prepare, gather into GoPCs, code, write, and then verify."""
 
 import os
+import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from io import BytesIO
@@ -54,7 +55,7 @@ def encode_files(paths: Sequence[Path], output: Path, force: bool, job: Job) -> 
     with outputs.workspace(output) as space:
         with outputs.create(space.draft, _permissions([*named, *(s.status for s in sources)])) as file:
             entries = _write(inputs, file, space.journal, job)
-        info = _check(space.draft, sources, job)
+        info = _check_draft(space, sources, job)
         check_unchanged(sources, listing())
         outputs.publish(space.draft, output, force, durable=True)
     size, skipped = sum(source.size for source in sources), tuple(entries.skipped)
@@ -66,7 +67,7 @@ def encode_clouds(inputs: Inputs, output: Path, force: bool, job: Job) -> Info:
     with outputs.workspace(output) as space:
         with outputs.create(space.draft, 0o666) as file:
             entries = _write(inputs, file, space.journal, job)
-        info = _check(space.draft, inputs.sources, job)
+        info = _check_draft(space, inputs.sources, job)
         outputs.publish(space.draft, output, force, durable=True)
     return replace(info, output=str(output), resumed=entries.resumed)
 
@@ -112,6 +113,14 @@ def _write(inputs: Inputs, file: BinaryIO, journal: Path | None, job: Job) -> En
     )
     writer.finish(records.Notes(*switches, entries.discarded, entries.max_error or None, inputs.root))
     return entries
+
+
+def _check_draft(space: outputs.Workspace, sources: Sequence[Source], job: Job) -> Info:
+    try:
+        return _check(space.draft, sources, job)
+    except CodecError:
+        shutil.rmtree(space.journal, ignore_errors=True)  # or the next run would reuse what failed
+        raise
 
 
 def _check(stream: Stream, sources: Sequence[Source], job: Job) -> Info:

@@ -60,7 +60,7 @@ def workspace(output: Path) -> Iterator[Workspace]:
             space.draft.parent.mkdir()
             yield space
         except BaseException as error:
-            resumable = space.journal.exists() and not isinstance(error, CodecError)
+            resumable = space.journal.exists()
             if (
                 isinstance(error, OSError)
                 and error.errno

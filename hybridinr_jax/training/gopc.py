@@ -41,14 +41,14 @@ def fit(
         refiners = [Refiner(_choose(gopc, bank, config.seed, pool)) for gopc in gopcs]
         if config.start != "pretrained":
             refiners = _ablated(refiners, config)
-        todo = [i for i, gopc in enumerate(gopcs) if steps_for(gopc, config.overfit) and seconds != 0]
+        todo = [i for i, gopc in enumerate(gopcs) if steps_for(gopc, config.overfit)]
         total = len(todo)
 
         def report(before: int, count: int, part: float) -> None:
             progress((before + count * part) / total)
 
-        while todo:  # those of one model are overfitted together
-            model = refiners[todo[0]].model
+        while todo and (deadline is None or monotonic() < deadline):
+            model = refiners[todo[0]].model  # GoPCs of one model are overfitted together
             group = [i for i in todo if refiners[i].model is model][: _at_once(config, len(todo))]
             now, told = monotonic(), partial(report, total - len(todo), len(group))
             until = None if deadline is None else now + (deadline - now) * len(group) / len(todo)
@@ -109,6 +109,6 @@ def _pays(model: Model, data: bytes, gopc: Gopc, trial: Trial) -> bool:
     doubt = 5 * saved.std() / np.sqrt(len(saved)) + (0 if trial.tiles == len(gopc) else abs(saved.mean()) / 2)
     if abs(margin) > doubt and len(saved) >= 8:
         return bool(margin > 0)
-    codecs = TileCodec(model), TileCodec(model, data)
+    codecs = TileCodec(model, b"", "cpu"), TileCodec(model, data, "cpu")
     plain, enhanced = (sum(len(codec.encode(octree)) for octree in gopc) for codec in codecs)
     return enhanced + len(data) + 8 + 4 * len(gopc) < plain  # with room for its record and the lanes' ends

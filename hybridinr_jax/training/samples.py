@@ -34,8 +34,8 @@ def draw(
     # Evenly spaced nodes represent the whole better than independent ones.
     taken = min(wanted, nodes)
     chosen[(np.arange(taken) * nodes + rng.integers(nodes)) // taken] = True
-    rows = np.empty((taken, sum(group.words for group in inputs)), np.int32)
-    codes = np.empty(taken, np.uint8)
+    rows = np.empty((wanted, sum(group.words for group in inputs)), np.int32)
+    codes = np.empty(wanted, np.uint8)
     places = rng.permutation(taken)
     for octree in octrees:
         for level, truth in recorded_levels(octree, inputs, schedule):
@@ -45,9 +45,8 @@ def draw(
                 picked = members[own[members]]
                 to, places = places[: len(picked)], places[len(picked) :]
                 rows[to], codes[to] = context.describe(level, stage, picked).T[: len(picked)], truth[picked]
-    if taken < wanted:
-        again = np.arange(wanted) % taken
-        rows, codes = rows[again], codes[again]
+    again = np.arange(taken, wanted) % taken
+    rows[taken:], codes[taken:] = rows[again], codes[again]
     return Sample(
         rows.reshape(batches, size, -1), codes.reshape(batches, size), np.ones((batches, size), np.float32)
     )

@@ -12,6 +12,8 @@ from hybridinr_jax.kernels.program import Input
 from hybridinr_jax.models.sample import Sample
 from hybridinr_jax.training import samples
 
+MAX_SAMPLE_BYTES = 1 << 30  # of one GoPC's context
+
 
 @dataclass(frozen=True)
 class Task:
@@ -30,12 +32,17 @@ def task_for(gopc: Sequence[Octree], inputs: tuple[Input, ...], schedule: str, c
     """Only a sample of the nodes is kept, so the cost does not grow with the GoPC."""
     settings, rng = config.overfit, np.random.default_rng(config.seed)
     nodes, steps = sum(octree.nodes for octree in gopc), steps_for(gopc, settings)
-    count = min(steps, settings.max_batches, ceil(nodes / settings.batch))
+    fitting = MAX_SAMPLE_BYTES // (4 * sum(group.words for group in inputs) * settings.batch)
+    count = min(steps, settings.max_batches, fitting, ceil(nodes / settings.batch))
     chosen = some_of(gopc, 4 * count * settings.batch)  # walking a tile costs time too
     return Task(samples.sampler(schedule)(chosen, inputs, schedule, count, settings.batch, rng), nodes, steps)
 
 
 def some_of(octrees: Sequence[Octree], nodes: int, phase: float = 0.5) -> list[Octree]:
-    """Evenly spaced octrees with about this many nodes in all, or all of them."""
-    count = min(len(octrees), ceil(len(octrees) * nodes / sum(octree.nodes for octree in octrees)))
-    return [octrees[int((index + phase) * len(octrees) / count)] for index in range(count)]
+    """Octrees with about this many nodes in all, or all of them. A larger one is likelier to be taken."""
+    ends = np.cumsum([octree.nodes for octree in octrees])
+    count = ceil(len(octrees) * nodes / ends[-1])
+    if count >= len(octrees):
+        return list(octrees)
+    marks = (np.arange(count) + phase) * ends[-1] / count
+    return [octrees[index] for index in np.unique(np.searchsorted(ends, marks))]

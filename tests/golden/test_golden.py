@@ -1,5 +1,6 @@
 """Streams and models of released versions, which every later version must still open."""
 
+import hashlib
 import json
 
 import numpy as np
@@ -50,6 +51,13 @@ def test_the_geometry_is_written_again_byte_for_byte(name, backend):
             payload = blob[sum(tile.part_sizes) :]
             cells = codec.decode(payload, tile.cells)
             assert codec.encode(octree.build(cells), len(read_payload(payload)[2])) == payload
+
+
+def test_files_are_rebuilt_as_they_were(tmp_path):
+    hpc.decode(stream("formats"), tmp_path / "back")
+    files = sorted(path for path in (tmp_path / "back").iterdir() if path.suffix != ".laz")
+    assert len(files) == 10
+    assert hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16] == "2b306ce454977508"
 
 
 @pytest.mark.parametrize("name", STREAMS)

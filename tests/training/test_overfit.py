@@ -68,6 +68,12 @@ def test_the_model_is_chosen_by_cost(tile, name):
     assert gopc.fit([[octree.build(tile)]], config)[0].model.name == name
 
 
+def test_small_frames_do_not_choose_the_model_for_a_large_one():
+    tiles = [octree.build(surface(20, seed)) for seed in range(9)]
+    tiles.insert(1, octree.build(surface(300) * 997))
+    assert gopc.fit([tiles], presets.get_config("default"), seconds=0)[0].model.name == "sparse"
+
+
 def test_the_float_network_spends_what_the_integer_program_does():
     trial = Trial.for_choosing(UNFAMILIAR, DENSE, 0)
 

@@ -79,7 +79,7 @@ def test_the_example(folder):
     )
     shutil.rmtree("runs")
     Path("gated.py").unlink()
-    assert hpc.info("frames.hpc").parts["model"] > 0
+    assert hpc.info("frames.hpc").parts.model > 0
     assert same_set(hpc.decompress("frames.hpc")[0].positions, surface(50))
 
 
