@@ -57,7 +57,8 @@ def test_files_are_rebuilt_as_they_were(tmp_path):
     hpc.decode(stream("formats"), tmp_path / "back")
     files = sorted(path for path in (tmp_path / "back").iterdir() if path.suffix != ".laz")
     assert len(files) == 10
-    assert hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16] == "2b306ce454977508"
+    content = b"".join(path.read_bytes() for path in files)
+    assert hashlib.sha256(content).hexdigest()[:16] == "2b306ce454977508"
 
 
 @pytest.mark.parametrize("name", STREAMS)
