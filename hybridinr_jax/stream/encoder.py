@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
@@ -55,8 +56,9 @@ def encode_files(paths: Sequence[Path], output: Path, force: bool, job: Job) -> 
     with outputs.workspace(output) as space:
         with outputs.create(space.draft, _permissions([*named, *(s.status for s in sources)])) as file:
             entries = _write(inputs, file, space.journal, job)
-        info = _check_draft(space, sources, job)
-        check_unchanged(sources, listing())
+        with _forgetting_on_error(space):
+            info = _check(space.draft, sources, job)
+            check_unchanged(sources, listing())
         outputs.publish(space.draft, output, force, durable=True)
     size, skipped = sum(source.size for source in sources), tuple(entries.skipped)
     return replace(info, output=str(output), input_bytes=size, skipped=skipped, resumed=entries.resumed)
@@ -67,7 +69,8 @@ def encode_clouds(inputs: Inputs, output: Path, force: bool, job: Job) -> Info:
     with outputs.workspace(output) as space:
         with outputs.create(space.draft, 0o666) as file:
             entries = _write(inputs, file, space.journal, job)
-        info = _check_draft(space, inputs.sources, job)
+        with _forgetting_on_error(space):
+            info = _check(space.draft, inputs.sources, job)
         outputs.publish(space.draft, output, force, durable=True)
     return replace(info, output=str(output), resumed=entries.resumed)
 
@@ -115,9 +118,10 @@ def _write(inputs: Inputs, file: BinaryIO, journal: Path | None, job: Job) -> En
     return entries
 
 
-def _check_draft(space: outputs.Workspace, sources: Sequence[Source], job: Job) -> Info:
+@contextmanager
+def _forgetting_on_error(space: outputs.Workspace) -> Iterator[None]:
     try:
-        return _check(space.draft, sources, job)
+        yield
     except CodecError:
         shutil.rmtree(space.journal, ignore_errors=True)  # or the next run would reuse what failed
         raise

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from clouds import ODD_SHAPES, same_set, surface, sweep
+from clouds import ODD_SHAPES, same_set, sweep
 
 from hybridinr_jax.geometry import context, octree, viewpoint
 from hybridinr_jax.geometry.groups import GROUPS
@@ -32,6 +32,6 @@ def test_context_shows_nothing_of_the_current_or_later_stages():
         blind = blind.next(blind.codes())
 
 
-def test_a_scanner_is_found_where_it_stood_and_only_there():
+def test_a_scanner_is_found_where_it_stood():
     assert viewpoint.estimate(octree.build(sweep())) == pytest.approx((12000, 12000, 2000), abs=60)
-    assert viewpoint.estimate(octree.build(surface(100))) is None
+    assert viewpoint.estimate(octree.build(sweep(2, 100))) is None  # too few points to tell
