@@ -113,9 +113,9 @@ def tables(runs: Sequence[Run[Measurement]]) -> dict[str, str]:
                 for mode in (WHOLE, ANY_ORDER)
             ]
             colours.append([name, str(whole.frames), figure(anchor.bpp, 2), *ratios])
-    for name, rows in _by_set(newest(runs, lambda run, _: not run.busy)).items():
+    for name, rows in _by_set(newest(runs)).items():
         cells = {
-            c: f"{m.encode.seconds:.2f} / {m.decode.seconds:.2f}"
+            c: f"{m.encode.cpu_seconds:.2f} / {m.decode.cpu_seconds:.2f}"
             for c, m in rows.items()
             if m.encode and m.decode
         }

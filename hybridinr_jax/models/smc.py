@@ -43,9 +43,10 @@ class SMC(nnx.Module):
 
     def steps(self) -> jax.Array:
         """Δ for each tensor in the order of their names, in integer weights, as the stream will hold it."""
-        steps = jnp.exp(_STEP_PACE * self.log_steps[...])
-        grains = jnp.round(steps * STEP_ONE / STEP_GRAIN)
-        return straight_through(steps, jnp.clip(grains * STEP_GRAIN, STEP_ONE, MAX_STEP) / STEP_ONE)
+        # Bound the logarithm first: in a long run, that of an unchanged tensor grows without end.
+        logs = _STEP_PACE * self.log_steps[...]
+        steps = jnp.exp(straight_through(logs, logs.clip(0, np.log(MAX_STEP / STEP_ONE))))
+        return straight_through(steps, jnp.round(steps * STEP_ONE / STEP_GRAIN) * STEP_GRAIN / STEP_ONE)
 
     def in_steps(self, enhancement: Tensors) -> Tensors:
         """θ / Δ."""
