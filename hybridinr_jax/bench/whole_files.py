@@ -133,7 +133,7 @@ def tables(runs: Sequence[Run[Measurement]]) -> dict[str, str]:
             ],
             sizes,
         ),
-        "file-times": table(["encode / decode, s", *CODECS], times),
+        "file-times": table(["encode / decode, CPU s", *CODECS], times),
         "colour": table(["set", "frames", "G-PCC, bpp", "÷ G-PCC", "any order ÷ G-PCC"], colours),
     }
 
