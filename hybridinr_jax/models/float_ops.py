@@ -29,7 +29,8 @@ class EarlierBits:
 
 
 def straight_through(exact: jax.Array, rounded: jax.Array) -> jax.Array:
-    return exact + jax.lax.stop_gradient(rounded - exact)
+    """The value of `rounded`, however far off `exact` is, with the gradient of `exact`."""
+    return jax.lax.stop_gradient(rounded) + (exact - jax.lax.stop_gradient(exact))
 
 
 def clipped(tensor: jax.Array) -> jax.Array:

@@ -95,7 +95,7 @@ def test_smc_shows_the_network_what_the_stream_will_hold():
     assert np.allclose(smc(change)["w"] * WEIGHT_ONE, stored.added_to(np.zeros((30, 8))), atol=1e-3)
 
 
-@pytest.mark.parametrize(("log", "stored"), [(-50, 256), (4.4, 8160), (5, 8160), (50, 8160)])
+@pytest.mark.parametrize(("log", "stored"), [(-50, 256), (4.4, 8160), (5, 8160), (1e9, 8160)])
 def test_a_step_that_runs_away_stays_one_that_the_stream_can_hold(log, stored):
     smc = SMC(1, 1.0)
     smc.log_steps[...] += log
