@@ -12,9 +12,10 @@ _PPNS = {
     "sparse": {"context": ("children", *_SPARSE), "trunk": (64, 48), "head": 8},
 }
 _DARS = {
-    "dense": {"context": _DENSE, "trunk": (96, 96, 64), "head": 24},
-    "sparse": {"context": _SPARSE, "trunk": (128, 96, 64), "head": 16},
+    "dense": {"context": _DENSE, "trunk": (80, 64, 48), "head": 16},
+    "sparse": {"context": _SPARSE, "trunk": (80, 64), "head": 12},
     "dense-max": {"context": _DENSE, "trunk": (224, 192, 160, 96), "head": 40},
+    "sparse-max": {"context": _SPARSE, "trunk": (192, 160, 128, 80), "head": 24},
 }
 
 
@@ -38,10 +39,12 @@ def pretraining(kind: str) -> ConfigDict:
     config.clouds = clouds_of(kind)  # the mix in training/data/corpus.py
     config.output = ""  # by default runs/NAME
     config.prior = ""  # the run whose PPN stays frozen
+    config.start = ""  # a run or shipped model to carry on from; by default, random weights
     config.seed = 0
-    # A round draws clouds, samples their nodes, trains on those, validates and saves a checkpoint.
+    # A round draws more clouds, samples nodes, trains on those, validates and saves a checkpoint.
     config.rounds = 16
     config.clouds_per_round = 128
+    config.window = 8  # rounds that a cloud stays for; a network learns a few clouds by heart
     config.batches_per_round = 2048
     config.passes = 1
     config.batch = 2048  # nodes
@@ -60,6 +63,9 @@ def encoding() -> ConfigDict:
     config.gopc_points = 1_000_000  # smaller frames keep joining a GoPC until it has this many points
     config.seed = 0
     config.start = "pretrained"  # or, for ablations, "no_ppn" or "scratch": see training/variants.py
+    config.tail = tail = ConfigDict()  # the finest scales of sparse clouds may bypass the networks
+    tail.price = 0.03  # the bits that the networks must save on a node to be worth its time
+    tail.isolated_scales = 32  # the most that they code of the scales in which every point is alone
     config.overfit = overfit = ConfigDict()
     overfit.steps = 0  # for any GoPC
     overfit.steps_per_million = 0  # more, for each million points

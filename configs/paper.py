@@ -22,7 +22,8 @@ def architecture() -> ConfigDict:
 
 def pretraining(variant: str = "paper") -> ConfigDict:
     config = base.pretraining("dense")
-    config.name, config.architecture, config.validation_clouds = variant, architecture(), 32
+    config.update(name=variant, validation_clouds=32, window=1)
+    config.architecture = architecture()
     if _is_literal(variant):
         config.update(optimiser="adam", rate=0.008, final_rate=0.0004, weight_decay=0.0)
         # A round stands for an epoch, and a batch for two clouds.

@@ -20,10 +20,12 @@ def get_config(name: str = "default") -> ConfigDict:
     if name == "fast":
         config.models = "dense-prior", "sparse-prior"
         config.overfit.update(steps=192)
+        config.tail.update(price=0.1, isolated_scales=1)
     elif name == "default":
         config.overfit.update(steps=200, steps_per_million=900, max_steps=2048)
     elif name == "max":
         config.models = "dense-max", "sparse"
+        config.tail.price = 0.005
         config.overfit.update(steps=5000, steps_per_million=100, max_steps=12288, max_epochs=14.0)
         config.overfit.update(batch=2048, max_batches=4096, rate=0.003)
     else:

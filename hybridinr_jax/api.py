@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.packing.types import Mode
+from hybridinr_jax.packing.types import Box, Mode
 from hybridinr_jax.stream.container import Reader, Stream, reading
 from hybridinr_jax.stream.names import printable, suffix_of
 from hybridinr_jax.stream.outputs import describe
-from hybridinr_jax.stream.records import Box
 from hybridinr_jax.stream.summary import Extracted, Info, summarise
 from hybridinr_jax.stream.workers import Runtime, Workers
 
@@ -184,7 +183,8 @@ def _job(
     settings: Any = presets.load(preset, file) if config is None or file is not None else config
     settings, usual = ConfigDict(settings), presets.get_config("fast")
     missing = [key for key in usual if key not in settings]
-    if missing := missing or [f"overfit.{key}" for key in usual.overfit if key not in settings.overfit]:
+    inner = ((part, key) for part in ("overfit", "tail") for key in usual[part])
+    if missing := missing or [f"{part}.{key}" for part, key in inner if key not in settings[part]]:
         raise CodecError(
             f"the config has no {missing[0]}, so it is not one for encoding; start from a preset"
         )

@@ -12,20 +12,20 @@ from pathlib import Path
 import xxhash
 
 from hybridinr_jax.errors import CodecError
+from hybridinr_jax.kernels import BACKENDS
 from hybridinr_jax.kernels.jit import cache_folder, source_hash
 from hybridinr_jax.kernels.known_answer import Backend, known_answer
 from hybridinr_jax.kernels.program import Program
 
-NAMES = "cpu", "xla", "pallas"
 PLUGINS = "jax_plugins", "libtpu"  # JAX reaches a GPU through the first and a TPU through the second
 NVIDIA_DRIVER = Path("/dev/nvidiactl")
 _first_use = threading.Lock()  # threads that start together share one check and one race
 
 
 def create(name: str, program: Program) -> Backend:
-    """`name` is one of NAMES, or "auto" for the quickest on this machine."""
-    if name not in ("auto", *NAMES):
-        raise CodecError(f"no backend is called {name}; choose from auto, {', '.join(NAMES)}")
+    """`name` is one of BACKENDS, or "auto" for the quickest on this machine."""
+    if name not in ("auto", *BACKENDS):
+        raise CodecError(f"no backend is called {name}; choose from auto, {', '.join(BACKENDS)}")
     with _first_use:
         name = _automatic(program) if name == "auto" else name
         if fault := fault_of(name):
@@ -82,10 +82,12 @@ def _automatic(program: Program) -> str:
         winner = note.read_text()
     if winner == "cpu" or not _has_accelerator():
         return "cpu"
-    if winner not in NAMES or fault_of(winner):
+    if winner not in BACKENDS or fault_of(winner):
         from hybridinr_jax.kernels import races
 
-        winner = races.quickest_backend(program, {n: unchecked(n, program) for n in NAMES if not fault_of(n)})
+        winner = races.quickest_backend(
+            program, {n: unchecked(n, program) for n in BACKENDS if not fault_of(n)}
+        )
         with suppress(OSError):
             note.write_text(winner)
     return winner

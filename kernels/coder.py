@@ -11,6 +11,7 @@ from hybridinr_jax.kernels.program import LOGIT_LIMIT, LOGIT_ONE
 PRECISION = 16
 WINDOW, REFILL = 56, 24  # bits; the range never stays below their difference
 LOW, RANGE, POSITION, DECODING = range(4)  # a decoder keeps its offset into the range as LOW
+Interval = tuple[int, int, int]  # the first three of those, kept in registers while a loop runs
 
 
 def _sigmoid() -> np.ndarray:
@@ -87,26 +88,37 @@ def code_bits(
     child: int,
 ) -> None:
     """Code bit `child` of `codes[start:stop]`, with the logits from index `at`."""
-    low, size, position, decoding = state[LOW], state[RANGE], state[POSITION], state[DECODING]
+    interval, decoding = (state[LOW], state[RANGE], state[POSITION]), state[DECODING]
     earlier = 127 if child == 7 else 0
     for i in range(np.uint64(start), np.uint64(stop)):
         code = np.int64(codes[i])
         # A node has a child, so after seven zeros the last bit is as sure as a bit can be.
         sure = (earlier != 0) & (code & earlier == 0)
         logit = LOGIT_LIMIT if sure else logits[i + np.uint64(at - start)]
-        split = (size >> PRECISION) * np.int64(SIGMOID[np.uint64(logit + LOGIT_LIMIT)])
-        if decoding:
-            zero = split - 1 - low >> 63
-            codes[i] = code | (zero + 1) << child
-            low -= split & zero
-        else:
-            zero = (code >> child & 1) - 1
-            low += split & zero
-        size = split + (size - 2 * split & zero)
-        if size < 1 << WINDOW - REFILL:
-            low = refill(buffer, position, low) if decoding else flush(buffer, position, low)
-            size, position = size << REFILL, position + REFILL // 8
-    state[LOW], state[RANGE], state[POSITION] = low, size, position
+        chance = np.int64(SIGMOID[np.uint64(logit + LOGIT_LIMIT)])
+        bit, interval = code_bit(code >> child & 1, chance, interval, buffer, decoding)
+        codes[i] = code | bit << child
+    state[LOW], state[RANGE], state[POSITION] = interval
+
+
+@inlined
+def code_bit(
+    bit: int, chance: int, interval: Interval, buffer: np.ndarray, decoding: int
+) -> tuple[int, Interval]:
+    """Code one bit, which is 1 with this chance in 65,536. A decoder ignores the one that it is given."""
+    low, size, position = interval
+    split = (size >> PRECISION) * chance
+    if decoding:
+        zero = split - 1 - low >> 63
+        low -= split & zero
+    else:
+        zero = bit - 1
+        low += split & zero
+    size = split + (size - 2 * split & zero)
+    if size < 1 << WINDOW - REFILL:
+        low = refill(buffer, position, low) if decoding else flush(buffer, position, low)
+        size, position = size << REFILL, position + REFILL // 8
+    return zero + 1, (low, size, position)
 
 
 @inlined

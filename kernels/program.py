@@ -99,6 +99,10 @@ def limit_of(tensor: np.ndarray) -> int:
     return WEIGHT_LIMIT if tensor.ndim == 2 else BIAS_LIMIT
 
 
+def as_floats(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name: tensor.astype(np.float32) / WEIGHT_ONE for name, tensor in tensors.items()}
+
+
 def padded(count: int) -> int:
     return -(-count // BLOCK) * BLOCK
 

@@ -19,6 +19,21 @@ def sweep(rings=12, steps=600, seed=0):
     return (points.reshape(-1, 3) + np.array([12000, 12000, 2000])).astype(np.uint32)
 
 
+def tripod(side=130, seed=0):
+    """A scanner at (9000, -4000, 500) that sweeps columns over a rough wall. It stands outside its cloud."""
+    elevation, azimuth = np.meshgrid(np.linspace(0, 0.2, side), np.linspace(2, 2.2, side))
+    reach = 9000 + np.random.default_rng(seed).normal(0, 30, azimuth.shape)
+    points = np.stack([np.cos(azimuth), np.sin(azimuth), np.tan(elevation)], axis=-1) * reach[..., None]
+    return (points.reshape(-1, 3) + np.array([9000, -4000, 500])).astype(np.uint32)
+
+
+def lattice(side, step=37):
+    """As marching cubes gives them: two coordinates of each point lie on a lattice."""
+    cells = surface(side) * np.uint32(step)
+    cells[:, 2] += np.random.default_rng(0).integers(step, size=len(cells), dtype=np.uint32)
+    return cells
+
+
 def comb(side, seed=0):
     """A pattern that is easy to learn, and like nothing in pretraining."""
     cells = surface(side, seed)

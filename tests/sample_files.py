@@ -3,6 +3,7 @@
 import io
 
 import laspy
+import lazrs
 import numpy as np
 import plyfile
 import pypcd4
@@ -66,6 +67,21 @@ def las(point_format=3, version="1.2", count=50, compressed=False, extra=(), vlr
     data.evlrs = laspy.vlrs.vlrlist.VLRList(evlrs) if evlrs else None
     out = io.BytesIO()
     data.write(out, do_compress=compressed)
+    return out.getvalue()
+
+
+def copc(counts=(20, 30)):
+    """A LAZ file with the marks of COPC, its record and chunks that vary in size, but no real index."""
+    plain = las(6, "1.4", sum(counts))
+    data = las(6, "1.4", sum(counts), compressed=True, vlrs=[laspy.VLR("copc", 1, record_data=bytes(160))])
+    fixed, varying = (lazrs.LazVlr.new_for_compression(6, 0, varies) for varies in (False, True))
+    out = io.BytesIO()
+    head = data[: int.from_bytes(data[96:100], "little")]
+    out.write(head.replace(fixed.record_data(), varying.record_data()))
+    compressor = lazrs.ParLasZipCompressor(out, varying)
+    rows = laspy.read(io.BytesIO(plain)).points.array
+    compressor.compress_chunks([chunk.tobytes() for chunk in np.split(rows, np.cumsum(counts)[:-1])])
+    compressor.done()
     return out.getvalue()
 
 

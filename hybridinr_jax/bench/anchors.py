@@ -11,7 +11,7 @@ import numpy as np
 
 from hybridinr_jax import files
 from hybridinr_jax.bench.checks import check_file, check_points, require
-from hybridinr_jax.bench.machine import Cost, Cpu, time_call, time_command, total
+from hybridinr_jax.bench.machine import REPEATS, Cost, Cpu, time_call, time_command, total
 from hybridinr_jax.bench.measurement import DRACO, GPCC, LAZ, XZ, Measurement, measured
 from hybridinr_jax.bench.sets import FrameSet, scratch, write_ply
 from hybridinr_jax.errors import CodecError
@@ -45,11 +45,12 @@ def gpcc(frames: FrameSet, tmc3: Path, colour: bool = False) -> Measurement:
         trials = [encode(frames.frames[0], planar) for planar in (0, 1)]
         planar = int(trials[1][0] < trials[0][0])
         encodes: list[tuple[int, Cost]] = []
-        decodes = []
+        decodes, repeats = [], REPEATS if len(frames.frames) < REPEATS else 1
         for frame in frames.frames:
             encodes.append(encode(frame, planar) if encodes else trials[planar])
             paths = f"--compressedStreamPath={streams[planar]}", f"--reconstructedDataPath={back}"
-            decodes.append(time_command([tmc3, "--mode=1", "--outputBinaryPly=1", *paths]))
+            runs = [time_command([tmc3, "--mode=1", "--outputBinaryPly=1", *paths]) for _ in range(repeats)]
+            decodes.append(sorted(runs, key=lambda cost: cost.seconds)[repeats // 2])
             check_points(frame, back)
             back.unlink()
     sizes, costs = zip(*encodes, strict=True)

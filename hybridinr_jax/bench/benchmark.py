@@ -9,7 +9,7 @@ from pathlib import Path
 import xxhash
 
 from hybridinr_jax.bench import anchors
-from hybridinr_jax.bench.machine import Cost, Cpu, time_codec, time_module
+from hybridinr_jax.bench.machine import REPEATS, Cost, Cpu, time_codec, time_module
 from hybridinr_jax.bench.measurement import DRACO, GPCC, Measurement, measured
 from hybridinr_jax.bench.results import Journal
 from hybridinr_jax.bench.sets import FrameSet, generated, scratch
@@ -85,7 +85,8 @@ def _further_frame_seconds(frames: FrameSet, stream: Path, cpu: Cpu) -> float:
     few = frames.first(FURTHER_FRAMES)
     with scratch() as folder:
         result = folder / "seconds"
-        time_module("bench.second_call", stream, frames.output_in(folder), FURTHER_FRAMES, result, cpu=cpu)
+        arguments = stream, frames.output_in(folder), FURTHER_FRAMES, REPEATS if cpu == Cpu.ALL else 1, result
+        time_module("bench.second_call", *arguments, cpu=cpu)
         few.check(folder)
         return float(result.read_text()) / few.points * frames.points / len(frames.frames)
 

@@ -17,6 +17,7 @@ from hybridinr_jax.stream.workers import all_cores
 
 VECTOR_FEATURES = ("avx2", "avx512_vnni", "avx_vnni", "asimd", "asimddp")
 AVX2_ONLY = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2"}
+REPEATS = 3  # A short measurement is the median of this many.
 COMPILING_SHARE = 0.1  # of a call; with more than this, the call is timed again
 
 

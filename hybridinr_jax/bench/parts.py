@@ -64,7 +64,7 @@ def _scale_shares(codec: TileCodec, octree: Octree) -> np.ndarray:
     """Each of SCALES' share of the walk, from coding the tile whole and without its finest scales."""
     seconds = np.zeros(len(SCALES) + 1)
     for cut in range(min(len(SCALES), len(octree.levels))):
-        coarser = Octree(octree.levels[:-cut], len(octree.levels[-cut])) if cut else octree
+        coarser = octree.without(cut).with_tail(max(0, octree.tail - cut))
         seconds[cut] = min(time_call(partial(codec.encode, coarser)).cpu_seconds for _ in range(2))
     shares = np.maximum(-np.diff(seconds), 0)
     return shares / shares.sum()

@@ -28,7 +28,7 @@ STEPS = {
     OCTREE: ("geometry/octree",),
     NEIGHBOURS: ("geometry/level", "geometry/nearest."),
     CONTEXT: ("geometry/context", "geometry/nearest_context", "geometry/viewpoint"),
-    NETWORK: ("kernels/",),
+    NETWORK: ("kernels/", "geometry/tail"),
     CHECKSUMS: ("stream/checks",),
     OVERFITTING: (),
     REST: ("api", "stream/", "geometry/"),

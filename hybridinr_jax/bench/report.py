@@ -53,14 +53,14 @@ def frame_costs(decoder: Decoder, frame: records.Frame) -> FrameCosts:
     """A tile that is coded in the file's order has no octree, so its points share its bits evenly."""
     positions, bits, by_scale = [np.empty((0, 3))], [np.empty(0)], np.empty(0)
     rng, share = np.random.default_rng(0), MAX_POINTS / max(frame.points, 1)
-    for tile, (cells, parts) in zip(frame.tiles, decoder.tiles(frame), strict=True):
+    for index, (cells, parts) in enumerate(decoder.tiles(frame)):
         points = files.plain(unpack_box(Parts(*frame.head), [(cells, parts)], EVERYWHERE)).positions
         if not len(points):
             continue
         costs = np.zeros(len(points))
         if cells is not None:
-            tree = octree.build(cells)
-            node_bits = decoder.codec(frame, tile).bits(tree)
+            tree = decoder.octree(frame, index, cells)
+            node_bits = decoder.codec(frame, frame.tiles[index]).bits(tree)
             points, costs = _in_order_of(cells, points), point_bits(tree, node_bits)
             by_scale = add_scales(by_scale, node_bits)
         drawn = rng.random(len(points)) < share

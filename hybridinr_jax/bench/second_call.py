@@ -4,13 +4,24 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 from hybridinr_jax import api
 
-if __name__ == "__main__":
-    stream, output, count, result = sys.argv[1:]
-    with tempfile.TemporaryDirectory() as folder:
-        api.decode(stream, Path(folder) / Path(output).name, frames=slice(1))
+
+def seconds(stream: str, output: Path, frames: int) -> float:
     start = time.perf_counter()
-    api.decode(stream, output, frames=slice(int(count)))
-    Path(result).write_text(str(time.perf_counter() - start))
+    api.decode(stream, output, frames=slice(frames))
+    return time.perf_counter() - start
+
+
+def discarded(stream: str, output: Path, frames: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        return seconds(stream, Path(folder) / output.name, frames)
+
+
+if __name__ == "__main__":
+    stream, output, frames, repeats, result = sys.argv[1:]
+    discarded(stream, Path(output), 1)
+    times = [discarded(stream, Path(output), int(frames)) for _ in range(int(repeats) - 1)]
+    Path(result).write_text(str(median([*times, seconds(stream, Path(output), int(frames))])))

@@ -73,7 +73,7 @@ def measure(frames: FrameSet, variant: Variant) -> Steps:
             program, cells = codec.program, POINT_BYTES * octree.points
             nodes, multiply_adds = nodes + octree.nodes, multiply_adds + program.multiply_adds * octree.nodes
             lists = nearest.COUNT * any(group.name == "nearest" for group in program.inputs)
-            parents = octree.nodes - len(octree.levels[-1])
+            parents = octree.nodes - len(octree.trunk[-1])
             moved[profiler.PACKING] += 2 * cells
             moved[profiler.OCTREE] += cells + octree.nodes
             moved[profiler.NEIGHBOURS] += 4 * 27 * parents + (POINT_BYTES + 4 * lists) * octree.nodes

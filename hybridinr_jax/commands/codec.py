@@ -13,9 +13,9 @@ from absl import flags
 from hybridinr_jax import api
 from hybridinr_jax.commands import terminal, wording
 from hybridinr_jax.errors import CodecError
+from hybridinr_jax.packing.types import Box
 from hybridinr_jax.stream import outputs
 from hybridinr_jax.stream.names import printable
-from hybridinr_jax.stream.records import Box
 from hybridinr_jax.stream.summary import Extracted, Info
 
 USAGE = """

@@ -17,8 +17,8 @@ Check that every backend writes the same bytes on this machine, and time them ag
 
 """
 FLAGS = flags.FlagValues()
-flags.DEFINE_list("backends", "cpu,xla,pallas", "NAMES: the backends to try", flag_values=FLAGS)
-flags.DEFINE_list("models", None, "NAMES: the shipped models to try (default: all)", flag_values=FLAGS)
+flags.DEFINE_list("backends", "cpu,xla,pallas", "BACKENDS: the backends to try", flag_values=FLAGS)
+flags.DEFINE_list("models", None, "BACKENDS: the shipped models to try (default: all)", flag_values=FLAGS)
 flags.DEFINE_integer("nodes", 1 << 15, "N: the nodes in each timed call", 256, 1 << 20, flag_values=FLAGS)
 flags.DEFINE_bool("json", False, "print one JSON object", flag_values=FLAGS)
 TILE_POINTS = 600  # so few that the walk compiles only the smallest shape
@@ -48,10 +48,10 @@ def run() -> None:
 
 
 def main(arguments: list[str]) -> None:
-    from hybridinr_jax.kernels.backends import NAMES
+    from hybridinr_jax.kernels import BACKENDS
 
-    if arguments or not FLAGS.backends or set(FLAGS.backends) - set(NAMES):
-        raise flags.Error(f"this command takes no input, and --backends are among {', '.join(NAMES)}")
+    if arguments or not FLAGS.backends or set(FLAGS.backends) - set(BACKENDS):
+        raise flags.Error(f"this command takes no input, and --backends are among {', '.join(BACKENDS)}")
     terminal.explain_compilation()
     show = (lambda _: None) if FLAGS.json else (lambda line: print(line, flush=True))
     show(hardware := _hardware())

@@ -1,6 +1,7 @@
 """What all the commands share: flags, short help, one line for an error, and a progress bar."""
 
 import atexit
+import ctypes
 import gc
 import os
 import re
@@ -16,6 +17,8 @@ from absl import flags
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.stream.names import printable
 from hybridinr_jax.stream.outputs import describe
+
+_M_TOP_PAD, _M_MMAP_THRESHOLD = -2, -3  # from malloc.h
 
 
 def launch(
@@ -54,6 +57,11 @@ def _set_up_process() -> None:
     # Imports make many objects and no garbage, so searching them, then and at exit, is wasted time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    sys.setswitchinterval(0.0005)  # or a thread that leaves a compiled loop waits 5 ms for a busy one
+    # glibc would give each frame's arrays back to the system, and take a page fault for them in the next.
+    if tune := getattr(ctypes.CDLL(None), "mallopt", None):
+        tune(_M_MMAP_THRESHOLD, 32 << 20)
+        tune(_M_TOP_PAD, 64 << 20)
 
 
 def _explain(error: Exception) -> str:

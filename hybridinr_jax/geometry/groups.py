@@ -8,7 +8,7 @@ GROUPS = {
     group.name: group
     for group in (
         Input("children", 236, bits=True),  # the 26 neighbours' child bytes, and which are not yet coded
-        Input("nearest", 172, bits=False),  # the nearest nodes, planes through them, and scan patterns
+        Input("nearest", 176, bits=False),  # the nearest nodes, planes through them, and scan patterns
         Input("occupancy", 128, bits=True),  # the 5³ nodes around
         Input("ones", 4, bits=True),
         Input("place", 12, bits=False),  # the position, and statistics of the scale

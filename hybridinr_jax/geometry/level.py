@@ -12,7 +12,7 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from hybridinr_jax.geometry import nearest, viewpoint
+from hybridinr_jax.geometry import nearest
 from hybridinr_jax.geometry.groups import SCHEDULES
 from hybridinr_jax.geometry.octree import CHILD_COUNT, Octree, children_of
 from hybridinr_jax.kernels.jit import compiled
@@ -117,18 +117,18 @@ class Level:
 
 def tree_of(octree: Octree, inputs: tuple[Input, ...], schedule: str) -> Tree:
     tree = Tree(len(octree.levels), inputs, schedule)
-    return replace(tree, viewpoint=viewpoint.estimate(octree)) if tree.reads("nearest") else tree
+    return replace(tree, viewpoint=octree.viewpoint) if tree.reads("nearest") else tree
 
 
 def recorded_levels(
     octree: Octree, inputs: tuple[Input, ...], schedule: str
 ) -> Iterator[tuple[Level, np.ndarray]]:
-    """Each scale with all its bytes recorded, and those bytes: what training learns from."""
+    """Each scale of the trunk with all its bytes recorded, and those bytes: what training learns from."""
     level = tree_of(octree, inputs, schedule).root()
-    for codes in octree.levels:
+    for codes in octree.trunk:
         level.record(np.arange(level.count, dtype=np.uint32), codes)
         yield level, codes
-        if level.below:
+        if level.below > octree.tail:
             level = level.next(level.codes())
 
 

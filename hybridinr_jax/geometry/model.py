@@ -14,12 +14,12 @@ import zstandard
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.geometry.groups import CONTEXT_VERSION, GROUPS, SCHEDULES
+from hybridinr_jax.geometry.limits import MAX_MODEL_BYTES
 from hybridinr_jax.kernels import program
 from hybridinr_jax.kernels.program import Program
 
 SHIPPED = Path(__file__).parent.parent / "weights"
 SUFFIX = ".hpm"
-MAX_MODEL_BYTES = 64 << 20
 _OPS: dict[str, Any] = {
     op.__name__: op for op in (program.Input, program.Earlier, program.Conv, program.Mul, program.Emit)
 }

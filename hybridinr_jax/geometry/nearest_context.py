@@ -6,6 +6,7 @@ Lengths are in sixteenths of a node's side, from the node's centre. Everything i
     words 24-29   two Gaussians fitted to them, one even and one that favours the closest
     words 30-34   the scanner's ring through the node, where the tile has a viewpoint
     words 35-42   the midpoints of nodes on opposite sides: six of them, and two means
+    word  43      the scanner's column through the node, where the tile has a viewpoint
 """
 
 from typing import Any
@@ -32,7 +33,7 @@ from hybridinr_jax.kernels.vector import (
 Lanes = Any  # a vector.Vector: one integer for each of 16 nodes
 
 _REACH = 512  # nodes; farther ones are ignored, which bounds every product
-_FITS, _RING, _PAIRS = 2 * COUNT, 2 * COUNT + 6, 2 * COUNT + 11
+_FITS, _RING, _PAIRS, _COLUMN = 24, 30, 35, 43
 _PAIRED, _SHOWN = 8, 6  # of the nearest nodes
 _UNPAIRED = 1 << 14
 # Rows of the scratch table, each [COUNT, LANES].
@@ -174,7 +175,19 @@ def _next_on_ring(table: np.ndarray, side: int, beyond: Lanes) -> tuple[Lanes, L
 
 
 @inlined
-def _ring(table: np.ndarray, x: Lanes, y: Lanes, z: Lanes, below: int, out: np.ndarray, at: int) -> None:
+def _in_line(table: np.ndarray, row: int) -> tuple[Lanes, Lanes, Lanes]:
+    """Of the nodes that are about level with this one in a row: twice their mean, their spread and weight."""
+    weights = sums = sizes = _get(table, row, 0) * 0
+    for k in range(COUNT):
+        value = _get(table, row, k)
+        weight = quotient(_get(table, _NEAR, k) * (576 << 6), value * value + 576)
+        weight *= weight
+        weights, sums, sizes = weights + weight, sums + weight * value, sizes + weight * abs(value)
+    return quotient(2 * sums, weights + 1), quotient(2 * sizes, weights + 1), weights >> 10
+
+
+@inlined
+def _ring(table: np.ndarray, x: Lanes, y: Lanes, z: Lanes, below: int, out: np.ndarray, start: int) -> None:
     """A spinning scanner's points share elevations and step evenly in azimuth; only their range is noisy.
 
     So measure the nearest nodes along the ring, out from the axis, and above the cone through the node.
@@ -184,28 +197,21 @@ def _ring(table: np.ndarray, x: Lanes, y: Lanes, z: Lanes, below: int, out: np.n
     cos, sin = narrow(quotient(wide(x) << 14, distance)), narrow(quotient(wide(y) << 14, distance))
     slope = narrow(_clip(quotient(wide(z) << 14, distance), 1 << 15))
     radius = maximum(narrow(distance << 3 >> below), 1)
-    weights = rises = radius * 0
     for k in range(COUNT):
         dx, dy = _get(table, _X, k), _get(table, _Y, k)
         along = dy * cos - dx * sin >> 12
         outward = _clip((dx * cos + dy * sin >> 12) + quotient(along * along, 2 * radius), 1 << 14)
         rise = _clip(4 * _get(table, _Z, k) - (slope * outward >> 14), 1 << 14)
-        weight = quotient(_get(table, _NEAR, k) * (576 << 6), rise * rise + 576)
-        weights, rises = weights + weight * weight, rises + weight * weight * rise
         _set(table, _ALONG, k, along)
         _set(table, _OUT, k, outward)
         _set(table, _RISE, k, rise)
     size, left, right = out.shape[1], radius * 0, radius * 0
-    store(
-        out,
-        at,
-        _word(
-            _squash(quotient(2 * rises, weights + 1)),
-            weights >> 10,
-            _clip(slope >> 8, 63),
-            _squash(radius >> 6),
-        ),
-    )
+    at = _RING * size + start
+    rise, _, weight = _in_line(table, _RISE)
+    store(out, at, _word(_squash(rise), weight, _clip(slope >> 8, 63), _squash(radius >> 6)))
+    shift, spread, weight = _in_line(table, _ALONG)
+    column = _word(_squash(-shift * sin >> 14), _squash(shift * cos >> 14), _squash(spread), weight)
+    store(out, _COLUMN * size + start, column)
     for step in range(2):  # the closest pair on the ring, then the pair beyond it
         left, left_rise, left_out = _next_on_ring(table, -1, left + (left >> 1) + 8)
         right, right_rise, right_out = _next_on_ring(table, 1, right + (right >> 1) + 8)
@@ -308,7 +314,7 @@ def fill(
         _midpoints(table, out, _PAIRS * size + start)
         if len(viewpoint):
             x, y, z = load(own, 3 * LANES), load(own, 4 * LANES), load(own, 5 * LANES)
-            _ring(table, x, y, z, below, out, _RING * size + start)
+            _ring(table, x, y, z, below, out, start)
         for k in range(COUNT):
             dx, dy, dz = _get(table, _X, k), _get(table, _Y, k), _get(table, _Z, k)
             store(out, 2 * k * size + start, _squashed(4 * dx, 4 * dy, 4 * dz, abs(dx) + abs(dy) + abs(dz)))

@@ -3,14 +3,16 @@
 Bit `4x + 2y + z` of a node's byte stands for its child at (x, y, z). Nodes are in Morton order.
 """
 
+from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from hybridinr_jax.geometry import viewpoint
 from hybridinr_jax.kernels.jit import compiled, inlined
 
-MAX_TILE_POINTS = 1 << 20
-MAX_DEPTH = 32
 KEY_DEPTH = 21  # scales that fit one 64-bit Morton key
 
 CHILD_COUNT = np.array([code.bit_count() for code in range(256)], np.uint8)
@@ -22,10 +24,17 @@ class Octree:
 
     levels: tuple[np.ndarray, ...]
     points: int
+    tail: int = 0  # how many of the finest scales are left to `tail.py`
+
+    @property
+    def trunk(self) -> tuple[np.ndarray, ...]:
+        """The levels that the networks code."""
+        return self.levels[: len(self.levels) - self.tail]
 
     @property
     def nodes(self) -> int:
-        return sum(map(len, self.levels))
+        """In the trunk."""
+        return sum(map(len, self.trunk))
 
     def cells(self) -> np.ndarray:
         """The distinct cells, uint32 [points, 3], in Morton order."""
@@ -33,6 +42,19 @@ class Octree:
         for codes in self.levels:
             cells = children_of(cells, codes)
         return cells
+
+    @cached_property
+    def viewpoint(self) -> tuple[int, int, int] | None:
+        return viewpoint.estimate(self.cells())
+
+    def with_tail(self, scales: int) -> "Octree":
+        other = copy(self)  # which keeps the viewpoint, once that is found
+        vars(other)["tail"] = scales
+        return other
+
+    def without(self, scales: int) -> "Octree":
+        """The coarser cloud that is left without this many of the finest scales."""
+        return Octree(self.levels[:-scales], len(self.levels[-scales])) if scales else self
 
 
 def build(cells: np.ndarray) -> Octree:
@@ -47,6 +69,10 @@ def build(cells: np.ndarray) -> Octree:
     else:
         levels = _reduce_cells(cells[morton_order(cells)], depth)
     return Octree(tuple(reversed(levels)), count_children(levels[0]))
+
+
+def count_nodes(octrees: Iterable[Octree]) -> int:
+    return sum(octree.nodes for octree in octrees)
 
 
 def morton_order(cells: np.ndarray) -> np.ndarray:

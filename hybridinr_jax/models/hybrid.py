@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.geometry.groups import GROUPS
-from hybridinr_jax.kernels.program import BLOCK, WEIGHT_ONE, Input
+from hybridinr_jax.kernels.program import BLOCK, Input
 from hybridinr_jax.models import FAMILIES
 from hybridinr_jax.models.float_ops import FloatOps
 from hybridinr_jax.models.layers import Ops, Signal
@@ -71,9 +71,5 @@ def with_weights(network: Hybrid, weights: dict) -> Hybrid:
     copy = nnx.clone(network)
     for name, variable in variables_of(copy).items():
         if name in weights:
-            variable.set_value(weights[name])
+            variable.set_value(jnp.asarray(weights[name]))
     return copy
-
-
-def as_floats(tensors: dict[str, np.ndarray]) -> dict:
-    return {name: jnp.asarray(tensor.astype(np.float32) / WEIGHT_ONE) for name, tensor in tensors.items()}

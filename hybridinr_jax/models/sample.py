@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 
 class Sample(NamedTuple):
     """A pytree of NumPy or JAX arrays. Batches of samples have further leading axes."""
@@ -10,3 +12,7 @@ class Sample(NamedTuple):
     codes: Any  # uint8 [nodes], the children to predict
     weights: Any  # float32 [nodes], what a node counts for: zero in padding and in a crop's halo
     neighbours: Any = None  # int32 [nodes, 27] with `nodes` for none; only where a network has 27 taps
+
+    def take(self, batches: np.ndarray) -> "Sample":
+        """These batches, going round again after the last."""
+        return Sample(*(None if own is None else own.take(batches, axis=0, mode="wrap") for own in self))

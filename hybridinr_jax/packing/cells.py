@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hybridinr_jax.geometry import octree
+from hybridinr_jax.geometry import octree, tail
 from hybridinr_jax.kernels.jit import compiled
 from hybridinr_jax.packing.bits import read_bits, write_bits
 from hybridinr_jax.packing.grid import read_remainder, write_remainder
-from hybridinr_jax.packing.quantise import Quantised, spaced
+from hybridinr_jax.packing.quantise import Quantised, distinct_values, spaced
 from hybridinr_jax.packing.wire import Reader, Writer
 
 SMALL = 1 << 21  # Whole numbers from zero to below this are their own cells.
@@ -87,6 +87,8 @@ def fit_axes(columns: Sequence[Quantised]) -> list[Axis]:
     shifts = _useful_shifts(columns, cores)
     if max(shifts) <= _NOISY_SCALES_KEPT and not any(column.grid.binary for column in columns):
         shifts = [0, 0, 0]
+    if min(shifts) and any(map(_on_lattice, columns, shifts)):
+        shifts = [shift - min(shifts) for shift in shifts]
     return [_fit_axis(*arguments) for arguments in zip(columns, cores, shifts, strict=True)]
 
 
@@ -113,6 +115,13 @@ def _useful_shifts(columns: Sequence[Quantised], cores: list[list[int]]) -> list
     return np.floor(np.log2(steps) - depth).clip(0, 63).astype(int).tolist()
 
 
+def _on_lattice(column: Quantised, shift: int) -> bool:
+    """Do values recur more than noise in their low bits would let them? The octree's tail gains by that."""
+    index = spaced(column.index, 1 << 16)
+    noisy = index ^ np.random.default_rng(0).integers(1 << min(shift, 62), size=len(index))
+    return len(distinct_values(index)) < 0.7 * len(distinct_values(noisy))
+
+
 def _fit_axis(column: Quantised, core: list[int], shift: int) -> Axis:
     index = column.index
     shift = max(shift, (core[1] - core[0]).bit_length() - 30)
@@ -128,10 +137,12 @@ def _fit_axis(column: Quantised, core: list[int], shift: int) -> Axis:
 
 def estimated_bytes(tree: octree.Octree) -> float:
     """Roughly what the networks will make of an octree: they gain the more, the denser a scale is."""
-    total = 0.0
+    total, cells = 0.0, np.zeros((1, 3), np.uint32)
     for codes in tree.levels:
         counts = np.bincount(codes, minlength=256)
         entropy = -(counts * np.log2(np.maximum(counts, 1) / len(codes))).sum() / 8
         children = counts @ octree.CHILD_COUNT / len(codes)
-        total += entropy * np.interp(children, (1, 1.3, 2, 3, 3.7), (0.95, 0.8, 0.7, 0.55, 0.35))
+        size = entropy * np.interp(children, (1, 1.3, 2, 3, 3.7), (0.95, 0.8, 0.7, 0.55, 0.35))
+        total += min(size, tail.bits(cells, codes) / 8) if children < 1.3 else size
+        cells = octree.children_of(cells, codes)
     return total

@@ -15,11 +15,10 @@ from hybridinr_jax.packing.loss import keeps_order, reduce
 from hybridinr_jax.packing.rows import row_limit, take
 from hybridinr_jax.packing.split import is_finite, split
 from hybridinr_jax.packing.tile import pack_tile, unpack_tile
-from hybridinr_jax.packing.types import Corner, Mode, Packed, Parts, Tile
+from hybridinr_jax.packing.types import Box, Mode, Packed, Parts, Tile
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
 DecodedTile = tuple[np.ndarray | None, Parts]  # The cells of the tile's octree, if it has one.
-Box = tuple[Corner, Corner]
 T = TypeVar("T")
 R = TypeVar("R")
 _NO_PLACES = np.empty(0, np.int64)

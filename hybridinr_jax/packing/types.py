@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from hybridinr_jax.geometry.octree import Octree
 
 Corner = tuple[float, float, float]
+Box = tuple[Corner, Corner]
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Tile:
     rows: int
     # The least and greatest finite coordinates, with any scale and offset applied. None in a frame
     # of one tile, which is always decoded, and in a tile with no finite position.
-    box: tuple[Corner, Corner] | None
+    box: Box | None
 
 
 @dataclass(frozen=True)

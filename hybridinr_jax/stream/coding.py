@@ -76,11 +76,11 @@ def _code(
         report(reached := FIT_SHARE * part)
 
     work = partial(_fit, gopcs, share, recipe)
-    networks = workers.cluster.run(work) if workers.cluster else work(workers.threads, fitting)
+    fitted = workers.cluster.run(work) if workers.cluster else work(workers.threads, fitting)
     tasks = [
-        (network, octree, _lanes(octree, len(octrees)))
-        for network, octrees in zip(networks, gopcs, strict=True)
-        for octree in octrees
+        (network, octree.with_tail(tail), _lanes(octree, len(octrees)))
+        for (network, tails), octrees in zip(fitted, gopcs, strict=True)
+        for octree, tail in zip(octrees, tails, strict=True)
     ]
     results = workers.ahead(
         lambda task: tiles.encode(workers, *task),
@@ -88,7 +88,7 @@ def _code(
         lambda task: task[1].nodes if workers.cluster else _memory(task[1]),
     )
     numbered = enumerate(results, 1)
-    for network, octrees in zip(networks, gopcs, strict=True):
+    for (network, _), octrees in zip(fitted, gopcs, strict=True):
         payloads = []
         for number, payload in islice(numbered, len(octrees)):
             payloads.append(payload)
@@ -98,11 +98,11 @@ def _code(
 
 def _fit(
     gopcs: list[list[Octree]], share: float, recipe: Recipe, threads: int = 1, report: Report = lambda _: None
-) -> list[Network]:
+) -> list[tuple[Network, tuple[int, ...]]]:
     models = None if recipe.models is None else [_load_model(data) for data in recipe.models]
     seconds = None if recipe.time_budget is None else recipe.time_budget * share
     refiners = fit(gopcs, recipe.config, models, threads, seconds, report)
-    return [Network.of(refiner.model, refiner.enhancement) for refiner in refiners]
+    return [(Network.of(refiner.model, refiner.enhancement), refiner.tails) for refiner in refiners]
 
 
 _load_model = lru_cache(maxsize=8)(Model.from_bytes)

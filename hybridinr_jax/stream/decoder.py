@@ -10,14 +10,16 @@ import xxhash
 
 from hybridinr_jax import files
 from hybridinr_jax.files.cloud import Buffer, Cloud, ReadOptions
+from hybridinr_jax.geometry.octree import Octree, build
+from hybridinr_jax.geometry.payload import Payload
 from hybridinr_jax.geometry.walk import TileCodec
 from hybridinr_jax.packing.frame import pack, unpack, unpack_box
-from hybridinr_jax.packing.types import Mode, Parts
+from hybridinr_jax.packing.types import Box, Mode, Parts
 from hybridinr_jax.stream import records, tiles
 from hybridinr_jax.stream.checks import array_check, cloud_check
 from hybridinr_jax.stream.container import Reader, Slot, inflate, within
 from hybridinr_jax.stream.names import suffix_of
-from hybridinr_jax.stream.records import Box, Entry, File, Frame
+from hybridinr_jax.stream.records import Entry, File, Frame
 from hybridinr_jax.stream.tiles import Network
 from hybridinr_jax.stream.workers import Workers
 
@@ -94,6 +96,12 @@ class Decoder:
     def codec(self, frame: Frame, tile: records.Tile) -> TileCodec:
         """What coded the octree of a tile that has one."""
         return tiles.codec(self._network(frame.number - tile.refiner), self.workers.runtime.backend)
+
+    def octree(self, frame: Frame, index: int, cells: np.ndarray) -> Octree:
+        """The octree of that tile's cells, with the tail that it was coded with."""
+        tile = frame.tiles[index]
+        blob = self.reader.blob(self.reader.blob_offsets(frame)[index], tile)
+        return build(cells).with_tail(Payload.from_bytes(blob[sum(tile.part_sizes) :]).tail)
 
     def _unpack(self, frame: Frame, box: Box | None) -> Cloud:
         head, tiles = Parts(*frame.head), self.tiles(frame, box)

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from hybridinr_jax import files
 from hybridinr_jax.errors import CodecError
+from hybridinr_jax.packing.types import Box
 from hybridinr_jax.stream import outputs
 from hybridinr_jax.stream.container import Kind, Reader, Slot, within
 from hybridinr_jax.stream.decoder import Decoder
 from hybridinr_jax.stream.names import check_names, suffix_of
-from hybridinr_jax.stream.records import Box, Entry, File, Frame, Link, Stat
+from hybridinr_jax.stream.records import Entry, File, Frame, Link, Stat
 from hybridinr_jax.stream.summary import Extracted
 
 

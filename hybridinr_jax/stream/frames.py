@@ -7,9 +7,9 @@ from typing import Self, overload
 
 from hybridinr_jax import files
 from hybridinr_jax.files.cloud import Cloud
+from hybridinr_jax.packing.types import Box
 from hybridinr_jax.stream.container import Slot, Stream, reading
 from hybridinr_jax.stream.decoder import Decoder
-from hybridinr_jax.stream.records import Box
 from hybridinr_jax.stream.workers import Runtime, Workers
 
 

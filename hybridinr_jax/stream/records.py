@@ -8,12 +8,11 @@ import msgspec
 import xxhash
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.packing.types import Corner, Mode
+from hybridinr_jax.geometry.limits import MAX_MODEL_BYTES, MAX_TILE_POINTS
+from hybridinr_jax.packing.types import Box, Mode
 
 MAX_RECORDS = 1 << 24
 MAX_FRAME_POINTS = 1 << 31
-MAX_TILE_POINTS = 1 << 20
-MAX_MODEL_BYTES = 1 << 26
 MAX_NAME_BYTES = 4096
 MAX_NAME_PARTS = 256
 CHUNK_BYTES = 1 << 22
@@ -28,7 +27,6 @@ Number = Annotated[int, msgspec.Meta(ge=0, lt=MAX_RECORDS)]
 Name = Annotated[bytes, msgspec.Meta(min_length=1, max_length=MAX_NAME_BYTES)]
 Weights = Annotated[bytes, msgspec.Meta(max_length=MAX_MODEL_BYTES)]
 ChunkSize = Annotated[int, msgspec.Meta(ge=1, le=CHUNK_BYTES)]
-Box = tuple[Corner, Corner]
 
 
 class Damaged(CodecError):

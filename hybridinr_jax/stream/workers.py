@@ -9,6 +9,7 @@ from functools import partial
 from threading import Lock, local
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from hybridinr_jax import kernels
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.stream.cluster import Cluster
 
@@ -16,7 +17,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 MEMORY_BYTES = 550 << 20  # for the frames or tiles in flight, however many threads there are
 SMALL_BYTES = 2 << 20  # Smaller work is mostly Python, which more threads only slow down.
-BACKENDS = ("auto", "cpu", "xla", "pallas")
+BACKENDS = "auto", *kernels.BACKENDS
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from hybridinr_jax.geometry import context
 from hybridinr_jax.geometry.level import Level, recorded_levels
-from hybridinr_jax.geometry.octree import Octree
+from hybridinr_jax.geometry.octree import Octree, count_nodes
 from hybridinr_jax.kernels.program import Input
 from hybridinr_jax.models.sample import Sample
 
@@ -27,7 +27,7 @@ def draw(
 ) -> Sample:
     """Shuffled crops with leading axes [batches, size] and a mean weight of one."""
     runs_a_crop = 1 + (size >= SPLIT_FROM)
-    run, runs, nodes = size // runs_a_crop, batches * runs_a_crop, sum(octree.nodes for octree in octrees)
+    run, runs, nodes = size // runs_a_crop, batches * runs_a_crop, count_nodes(octrees)
     centres = (np.arange(runs) * nodes + rng.integers(nodes)) // runs
     starts = rng.permutation(np.clip(centres - run // 2, 0, max(nodes - run, 0)))
     sample = Sample(

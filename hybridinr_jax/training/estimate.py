@@ -11,9 +11,9 @@ from ml_collections import ConfigDict
 
 from hybridinr_jax.geometry import enhancement
 from hybridinr_jax.geometry.model import Model
-from hybridinr_jax.geometry.octree import Octree
-from hybridinr_jax.kernels.program import WEIGHT_ONE
-from hybridinr_jax.models.hybrid import Hybrid, as_floats, inputs_of, with_weights
+from hybridinr_jax.geometry.octree import Octree, count_nodes
+from hybridinr_jax.kernels.program import WEIGHT_ONE, as_floats
+from hybridinr_jax.models.hybrid import Hybrid, inputs_of, with_weights
 from hybridinr_jax.training import runs, samples, tasks
 from hybridinr_jax.training.loop import occupancy_bits
 from hybridinr_jax.training.overfit import overfit
@@ -28,7 +28,7 @@ def estimate(octrees: Sequence[Octree], config: ConfigDict, source: Path | Model
     else:
         architecture, floats = runs.load_floats(source)
         tensors = {name: WEIGHT_ONE * tensor for name, tensor in floats.items()}
-    layout, nodes = ConfigDict(architecture), sum(octree.nodes for octree in octrees)
+    layout, nodes = ConfigDict(architecture), count_nodes(octrees)
     inputs, rng = inputs_of(layout), np.random.default_rng([config.seed, 3])
     count = min(MAX_BATCHES, ceil(nodes / BATCH))
     batches = samples.sampler(layout.schedule)(

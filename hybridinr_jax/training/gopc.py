@@ -1,9 +1,10 @@
 """Choose each GoPC's model by measured cost, and its enhancement where that pays for itself."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 from time import monotonic
 
 import numpy as np
@@ -11,8 +12,9 @@ from ml_collections import ConfigDict
 
 from hybridinr_jax.geometry import enhancement
 from hybridinr_jax.geometry.model import Model, named
-from hybridinr_jax.geometry.octree import Octree
+from hybridinr_jax.geometry.octree import Octree, count_nodes
 from hybridinr_jax.geometry.walk import TileCodec
+from hybridinr_jax.training import tails
 from hybridinr_jax.training.tasks import steps_for, task_for
 from hybridinr_jax.training.trial import Trial
 
@@ -23,7 +25,8 @@ PREFERENCE = 0.985  # a later model in the bank is slower, so it must save this 
 @dataclass(frozen=True, eq=False)
 class Refiner:
     model: Model
-    enhancement: bytes = b""
+    enhancement: bytes
+    tails: tuple[int, ...]  # for each octree, how many of its finest scales bypass the networks
 
 
 def fit(
@@ -34,13 +37,22 @@ def fit(
     seconds: float | None = None,
     progress: Callable[[float], None] = lambda _: None,
 ) -> list[Refiner]:
-    """A refiner for each GoPC, from `models` or else those that the config names."""
+    """A refiner for each GoPC, from `models` or else those that the config names.
+
+    The last of them, which suits sparse clouds best, decides the tails.
+    """
     deadline = None if seconds is None else monotonic() + seconds
     bank = models or [named(name) for name in config.models]
     with ThreadPoolExecutor(threads) as pool:
-        refiners = [Refiner(_choose(gopc, bank, config.seed, pool)) for gopc in gopcs]
+        if seconds != 0 and any(steps_for(gopc, config.overfit) for gopc in gopcs):
+            pool.submit(import_module, "jax")  # while the compiled loops below leave the GIL free
+        cut = partial(tails.cut, model=bank[-1], settings=config.tail)
+        gopcs = [list(pool.map(cut, gopc)) for gopc in gopcs]
+        trials = [cache(partial(Trial.of, gopc, seed=config.seed)) for gopc in gopcs]
+        chosen = [_choose(bank, trial, pool) for trial in trials]
         if config.start != "pretrained":
-            refiners = _ablated(refiners, config)
+            chosen = _ablated(chosen, config)
+        refiners = [_refiner(model, b"", gopc) for model, gopc in zip(chosen, gopcs, strict=True)]
         todo = [i for i, gopc in enumerate(gopcs) if steps_for(gopc, config.overfit)]
         total = len(todo)
 
@@ -48,15 +60,21 @@ def fit(
             progress((before + count * part) / total)
 
         while todo and (deadline is None or monotonic() < deadline):
-            model = refiners[todo[0]].model  # GoPCs of one model are overfitted together
-            group = [i for i in todo if refiners[i].model is model][: _at_once(config, len(todo))]
+            model = chosen[todo[0]]  # GoPCs of one model are overfitted together
+            group = [i for i in todo if chosen[i] is model][: _at_once(config, len(todo))]
             now, told = monotonic(), partial(report, total - len(todo), len(group))
             until = None if deadline is None else now + (deadline - now) * len(group) / len(todo)
-            coded = _enhance(model, [gopcs[i] for i in group], config, pool, until, told)
-            for i, data in zip(group, coded, strict=True):
-                refiners[i] = Refiner(model, data)
+            enhancements = _enhance(model, [gopcs[i] for i in group], config, pool, until, told)
+            for i, data in zip(group, enhancements, strict=True):
+                if _pays(model, data, gopcs[i], trials[i](model)):
+                    recut = partial(tails.recut, model=model, enhanced_by=data, settings=config.tail)
+                    refiners[i] = _refiner(model, data, pool.map(recut, gopcs[i]))
                 todo.remove(i)
     return refiners
+
+
+def _refiner(model: Model, data: bytes, gopc: Iterable[Octree]) -> Refiner:
+    return Refiner(model, data, tuple(octree.tail for octree in gopc))
 
 
 def _at_once(config: ConfigDict, gopcs: int) -> int:
@@ -67,17 +85,17 @@ def _at_once(config: ConfigDict, gopcs: int) -> int:
     return 1 if devices.is_one_cpu() else gopcs  # batched products are slow on a CPU
 
 
-def _ablated(refiners: list[Refiner], config: ConfigDict) -> list[Refiner]:
+def _ablated(models: list[Model], config: ConfigDict) -> list[Model]:
     from hybridinr_jax.training.variants import variant
 
-    variants = {own: variant(own, config.start, config.seed) for own in {r.model for r in refiners}}
-    return [Refiner(variants[refiner.model]) for refiner in refiners]
+    variants = {model: variant(model, config.start, config.seed) for model in set(models)}
+    return [variants[model] for model in models]
 
 
-def _choose(gopc: Gopc, bank: Sequence[Model], seed: int, pool: ThreadPoolExecutor) -> Model:
+def _choose(bank: Sequence[Model], trial: Callable[[Model], Trial], pool: ThreadPoolExecutor) -> Model:
     if len(bank) == 1:
         return bank[0]
-    costs = pool.map(lambda model: Trial.for_choosing(gopc, model, seed).bits(model.program).mean(), bank)
+    costs = pool.map(lambda model: trial(model).bits(model.program).mean(), bank)
     return bank[int(np.argmin([cost / PREFERENCE**rank for rank, cost in enumerate(costs)]))]
 
 
@@ -89,22 +107,19 @@ def _enhance(
     deadline: float | None,
     progress: Callable[[float], None],
 ) -> list[bytes]:
+    gopcs = [[tails.contested(octree, config.tail) for octree in gopc] for gopc in gopcs]
     drawn = [pool.submit(task_for, gopc, model.program.inputs, model.schedule, config) for gopc in gopcs]
-    trials = [pool.submit(Trial.for_checking, gopc, model, config.seed) for gopc in gopcs]
-    from hybridinr_jax.training.overfit import overfit  # JAX loads while the nodes are drawn
+    from hybridinr_jax.training.overfit import overfit
 
     tasks = [task.result() for task in drawn]
     changes = overfit(model.architecture, model.program.tensors, tasks, config.overfit, deadline, progress)
-    return [
-        data if _pays(model, data, gopc, trial.result()) else b""
-        for data, gopc, trial in zip(map(enhancement.encode, changes), gopcs, trials, strict=True)
-    ]
+    return list(map(enhancement.encode, changes))
 
 
 def _pays(model: Model, data: bytes, gopc: Gopc, trial: Trial) -> bool:
     """Whether the GoPC is smaller with this enhancement. Where a sample leaves doubt, code it both ways."""
     saved = trial.bits(model.program) - trial.bits(enhancement.apply(model, data))
-    margin = saved.mean() - 8 * len(data) / sum(octree.nodes for octree in gopc)
+    margin = saved.mean() - 8 * len(data) / count_nodes(gopc)
     # A sample of some tiles says less about the others.
     doubt = 5 * saved.std() / np.sqrt(len(saved)) + (0 if trial.tiles == len(gopc) else abs(saved.mean()) / 2)
     if abs(margin) > doubt and len(saved) >= 8:

@@ -11,7 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from hybridinr_jax.geometry.enhancement import STEP_ONE, Change
-from hybridinr_jax.kernels.program import WEIGHT_ONE
+from hybridinr_jax.kernels.program import as_floats
 from hybridinr_jax.training import devices
 from hybridinr_jax.training.schedule import rates_at
 from hybridinr_jax.training.tasks import Task
@@ -34,14 +34,14 @@ def overfit(
     """
     objective = json.dumps([architecture, settings.optimiser, settings.smc])
     shares = partial(jax.device_put, device=devices.split_along(0, len(tasks)))
-    frozen = {name: tensor.astype(np.float32) / WEIGHT_ONE for name, tensor in tensors.items()}
+    frozen = as_floats(tensors)
     nodes = shares(np.array([task.nodes / settings.thrift for task in tasks], np.float32))
     state = traced(objective, "start", frozen, shares(np.full(len(tasks), settings.step, np.float32)))
     longest, began, spent = max(task.steps for task in tasks), 0.0, 0.0
     for first in range(0, longest, STEPS_PER_CALL):
         steps = np.arange(first, first + STEPS_PER_CALL)
         rates = [rates_at(steps, task.steps, settings.rate, settings.final_rate, spent) for task in tasks]
-        own = [jax.tree.map(partial(np.take, indices=steps, axis=0, mode="wrap"), t.batches) for t in tasks]
+        own = [task.batches.take(steps) for task in tasks]
         batches = tuple(jax.tree.map(lambda *arrays: np.stack(arrays), *own))
         state, losses, sizes, whole = traced(
             objective, "advance", frozen, state, nodes, *shares((batches, np.stack(rates)))

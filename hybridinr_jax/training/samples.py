@@ -6,7 +6,7 @@ import numpy as np
 
 from hybridinr_jax.geometry import context
 from hybridinr_jax.geometry.level import recorded_levels
-from hybridinr_jax.geometry.octree import Octree
+from hybridinr_jax.geometry.octree import Octree, count_nodes
 from hybridinr_jax.kernels.program import Input
 from hybridinr_jax.models.sample import Sample
 
@@ -29,7 +29,7 @@ def draw(
     rng: np.random.Generator,
 ) -> Sample:
     """A shuffled sample with leading axes [batches, size]. Nodes repeat only if there are too few."""
-    wanted, nodes = batches * size, sum(octree.nodes for octree in octrees)
+    wanted, nodes = batches * size, count_nodes(octrees)
     chosen = np.zeros(nodes, bool)
     # Evenly spaced nodes represent the whole better than independent ones.
     taken = min(wanted, nodes)

@@ -7,7 +7,7 @@ from math import ceil
 import numpy as np
 from ml_collections import ConfigDict
 
-from hybridinr_jax.geometry.octree import Octree
+from hybridinr_jax.geometry.octree import Octree, count_nodes
 from hybridinr_jax.kernels.program import Input
 from hybridinr_jax.models.sample import Sample
 from hybridinr_jax.training import samples
@@ -23,7 +23,7 @@ class Task:
 
 
 def steps_for(gopc: Sequence[Octree], settings: ConfigDict) -> int:
-    points, nodes = sum(octree.points for octree in gopc), sum(octree.nodes for octree in gopc)
+    points, nodes = sum(octree.points for octree in gopc), count_nodes(gopc)
     steps = min(settings.steps + int(settings.steps_per_million * points / 1e6), settings.max_steps)
     return min(steps, ceil(settings.max_epochs * nodes / settings.batch)) * (nodes >= settings.min_nodes)
 
@@ -31,7 +31,7 @@ def steps_for(gopc: Sequence[Octree], settings: ConfigDict) -> int:
 def task_for(gopc: Sequence[Octree], inputs: tuple[Input, ...], schedule: str, config: ConfigDict) -> Task:
     """Only a sample of the nodes is kept, so the cost does not grow with the GoPC."""
     settings, rng = config.overfit, np.random.default_rng(config.seed)
-    nodes, steps = sum(octree.nodes for octree in gopc), steps_for(gopc, settings)
+    nodes, steps = count_nodes(gopc), steps_for(gopc, settings)
     fitting = MAX_SAMPLE_BYTES // (4 * sum(group.words for group in inputs) * settings.batch)
     count = min(steps, settings.max_batches, fitting, ceil(nodes / settings.batch))
     chosen = some_of(gopc, 4 * count * settings.batch)  # walking a tile costs time too

@@ -7,7 +7,7 @@ from math import ceil
 import numpy as np
 
 from hybridinr_jax.geometry.model import Model
-from hybridinr_jax.geometry.octree import Octree
+from hybridinr_jax.geometry.octree import Octree, count_nodes
 from hybridinr_jax.kernels import cpu
 from hybridinr_jax.kernels.coder import Coder
 from hybridinr_jax.kernels.program import Program, padded
@@ -15,6 +15,7 @@ from hybridinr_jax.training import samples
 from hybridinr_jax.training.tasks import some_of
 
 BATCH, BATCHES = 1024, 32
+WALKED_NODES = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,19 +24,11 @@ class Trial:
     tiles: int  # that they were drawn from
 
     @staticmethod
-    def for_choosing(gopc: Sequence[Octree], model: Model, seed: int) -> "Trial":
-        """The same nodes for every model, from few tiles."""
-        return Trial._of(some_of(gopc, 1 << 19), model, np.random.default_rng([seed, 1]))
-
-    @staticmethod
-    def for_checking(gopc: Sequence[Octree], model: Model, seed: int) -> "Trial":
-        """Nodes drawn independently of those that were overfitted on."""
-        rng = np.random.default_rng([seed, 2])
-        return Trial._of(some_of(gopc, 1 << 21, rng.random()), model, rng)
-
-    @staticmethod
-    def _of(octrees: Sequence[Octree], model: Model, rng: np.random.Generator) -> "Trial":
-        nodes = sum(octree.nodes for octree in octrees)
+    def of(gopc: Sequence[Octree], model: Model, seed: int) -> "Trial":
+        """The same nodes for every model, drawn independently of those that are overfitted on."""
+        rng = np.random.default_rng([seed, 1])
+        octrees = some_of(gopc, WALKED_NODES, rng.random())
+        nodes = count_nodes(octrees)
         count, size = min(BATCHES, ceil(nodes / BATCH)), min(BATCH, padded(nodes))
         draw = samples.sampler(model.schedule)
         return Trial(draw(octrees, model.program.inputs, model.schedule, count, size, rng), len(octrees))

@@ -6,8 +6,9 @@ from ml_collections import ConfigDict
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.geometry.model import Model
+from hybridinr_jax.kernels.program import as_floats
 from hybridinr_jax.models.export import export
-from hybridinr_jax.models.hybrid import Hybrid, as_floats, variables_of, with_weights
+from hybridinr_jax.models.hybrid import Hybrid, variables_of, with_weights
 
 
 def variant(model: Model, start: str, seed: int) -> Model:

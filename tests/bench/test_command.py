@@ -11,7 +11,7 @@ from hybridinr_jax.bench.sets import hills, write_ply
 from hybridinr_jax.configs import presets
 from hybridinr_jax.geometry import enhancement
 from hybridinr_jax.geometry.model import Model, named
-from hybridinr_jax.models.hybrid import as_floats
+from hybridinr_jax.kernels.program import as_floats
 from hybridinr_jax.stream import coding
 from hybridinr_jax.training import runs
 from hybridinr_jax.training.gopc import Refiner
@@ -112,7 +112,7 @@ def test_the_histogram_shows_the_coded_integers_and_their_fit(command, monkeypat
     model, rng = named(presets.get_config("default").models[0]), np.random.default_rng(0)
     integers = {name: rng.laplace(0, 0.6, t.shape).round().astype(int) for name, t in model.refined.items()}
     data = enhancement.encode({name: enhancement.Change.of(512, own) for name, own in integers.items()})
-    monkeypatch.setattr(coding, "fit", lambda *_: [Refiner(model, data)])
+    monkeypatch.setattr(coding, "fit", lambda gopcs, *_: [Refiner(model, data, (0,) * len(gopcs[0]))])
     assert command("histogram --data=data").status == 0
     (result,) = rows("histogram")
     zero = result.values.index(0)

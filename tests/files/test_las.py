@@ -5,7 +5,7 @@ import laspy
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from sample_files import independent, las, reread, written
+from sample_files import copc, independent, las, reread, written
 
 from hybridinr_jax import files
 
@@ -83,6 +83,14 @@ def test_geometry_alone_keeps_scale_and_crs(suffix, count):
 def test_laz_of_several_chunks():
     data = las(0, count=120_000, compressed=True)
     assert_array_equal(reread(data, ".laz").positions, load(data).xyz)
+
+
+def test_copc_comes_back_byte_for_byte_until_its_points_change():
+    cloud = files.read(copc(), ".laz")
+    assert cloud.layout.format == "copc" and written(cloud) == copc()
+    moved = written(replace(cloud, positions=cloud.positions + 1))
+    assert not load(moved).vlrs.get_by_id("copc")
+    assert_array_equal(load(moved).X, cloud.positions[:, 0] + 1)
 
 
 def test_points_that_the_header_does_not_count_are_named():

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from clouds import ODD_SHAPES, same_set, sweep
+from clouds import ODD_SHAPES, same_set, sweep, tripod
 
-from hybridinr_jax.geometry import context, octree, viewpoint
+from hybridinr_jax.geometry import context, octree
 from hybridinr_jax.geometry.groups import GROUPS
 from hybridinr_jax.geometry.level import recorded_levels, tree_of
 
@@ -33,5 +33,10 @@ def test_context_shows_nothing_of_the_current_or_later_stages():
 
 
 def test_a_scanner_is_found_where_it_stood():
-    assert viewpoint.estimate(octree.build(sweep())) == pytest.approx((12000, 12000, 2000), abs=60)
-    assert viewpoint.estimate(octree.build(sweep(2, 100))) is None  # too few points to tell
+    assert octree.build(sweep()).viewpoint == pytest.approx((12000, 12000, 2000), abs=60)
+    assert octree.build(tripod()).viewpoint == pytest.approx((9000, -4000, 500), abs=900)
+
+
+def test_no_scanner_is_found_in_noise_or_in_a_few_points():
+    assert octree.build(np.random.default_rng(0).integers(4000, size=(20_000, 3))).viewpoint is None
+    assert octree.build(sweep(2, 100)).viewpoint is None

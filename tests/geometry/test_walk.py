@@ -6,6 +6,8 @@ from clouds import ODD_SHAPES, same_set, surface, sweep
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.geometry import model, octree
+from hybridinr_jax.geometry.limits import MAX_TILE_POINTS
+from hybridinr_jax.geometry.payload import Payload
 from hybridinr_jax.geometry.walk import TileCodec
 
 
@@ -36,15 +38,18 @@ def test_threads_do_not_change_the_bytes(codec):
         assert np.array_equal(codec.decode(payload, tree.points, pool), tree.cells())
 
 
-def test_the_bits_of_the_nodes_add_up_to_the_payload():
+@pytest.mark.parametrize("tail", [0, 2])
+def test_the_bits_of_the_nodes_add_up_to_the_payload(tail):
     codec, tree = TileCodec(model.named("sparse-prior")), octree.build(sweep(4, 60))
-    bits = codec.bits(tree)
+    bits = codec.bits(tree.with_tail(tail))
     assert [len(own) for own in bits] == [len(level) for level in tree.levels]
-    assert sum(own.sum() for own in bits) / 8 == pytest.approx(len(codec.encode(tree)), abs=3)
+    assert sum(own.sum() for own in bits) / 8 == pytest.approx(
+        len(Payload.from_bytes(codec.encode(tree.with_tail(tail))).lanes[0]), abs=3
+    )
 
 
 @pytest.mark.parametrize(
-    "payload", [b"", b"\x00", b"\x21", b"\x85", b"\x85\x01\xc1", b"\x85\x04\x92\xc0\x91\x7f"]
+    "payload", [b"", b"\x00", b"\x21", b"\x85", b"\x85\x01\xc1", b"\x85\x05\x93\x00\xc0\x91\x7f"]
 )
 def test_a_malformed_payload_is_refused(codec, payload):
     with pytest.raises(CodecError, match="damaged"):
@@ -53,6 +58,6 @@ def test_a_malformed_payload_is_refused(codec, payload):
 
 def test_another_number_of_points_is_refused(codec):
     tree = octree.build(surface(20))
-    for points in 0, tree.points - 1, tree.points + 1, octree.MAX_TILE_POINTS + 1:
+    for points in 0, tree.points - 1, tree.points + 1, MAX_TILE_POINTS + 1:
         with pytest.raises(CodecError, match="damaged"):
             codec.decode(codec.encode(tree), points)

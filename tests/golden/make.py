@@ -10,7 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from clouds import comb, surface, sweep
+from clouds import comb, lattice, surface, sweep
+from sample_files import copc
 from stream import samples
 
 import hybridinr_jax as hpc
@@ -58,6 +59,13 @@ def every_format(folder):
     return folder
 
 
+def copc_file(folder):
+    """It decodes only while lazrs writes the same bytes, so a version that does not is caught here."""
+    folder.mkdir()
+    (folder / "site.copc.laz").write_bytes(copc())
+    return folder
+
+
 def recipes(scratch):
     for preset in presets.NAMES:
         for name in presets.get_config(preset).models:
@@ -65,6 +73,8 @@ def recipes(scratch):
     scan, own = samples.scan(300), replace(model.named("dense-prior"), name="own")
     yield "folder", lambda: from_files(samples.survey(scratch / "survey"))
     yield "formats", lambda: from_files(every_format(scratch / "formats"))
+    yield "copc", lambda: from_files(copc_file(scratch / "copc"))
+    yield "tail", lambda: hpc.compress(lattice(66), geometry_only=True, time_budget=0)
     yield "any-order", lambda: hpc.compress(scan, any_order=True)
     yield "step", lambda: hpc.compress(scan, step=0.01)
     yield "geometry-only", lambda: hpc.compress(scan, geometry_only=True)

@@ -12,7 +12,8 @@ from stream.forge import Parsed
 import hybridinr_jax as hpc
 from hybridinr_jax.configs import presets
 from hybridinr_jax.geometry import model, octree
-from hybridinr_jax.geometry.walk import TileCodec, read_payload
+from hybridinr_jax.geometry.payload import Payload
+from hybridinr_jax.geometry.walk import TileCodec
 from hybridinr_jax.stream import records
 
 MODELS, STREAMS = json.loads(MANIFEST.read_text()).values()
@@ -50,7 +51,8 @@ def test_the_geometry_is_written_again_byte_for_byte(name, backend):
         for tile, blob in zip(getattr(frame, "tiles", ()), blobs, strict=True):
             payload = blob[sum(tile.part_sizes) :]
             cells = codec.decode(payload, tile.cells)
-            assert codec.encode(octree.build(cells), len(read_payload(payload)[2])) == payload
+            layout = Payload.from_bytes(payload)
+            assert codec.encode(octree.build(cells).with_tail(layout.tail), len(layout.lanes)) == payload
 
 
 def test_files_are_rebuilt_as_they_were(tmp_path):

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pytest
 
-from hybridinr_jax.kernels import backends, pallas_layers, xla
+from hybridinr_jax.kernels import BACKENDS, backends, pallas_layers, xla
 from hybridinr_jax.kernels.coder import Coder
 from hybridinr_jax.kernels.known_answer import Definition, Question, extreme_program, known_answer
 from hybridinr_jax.kernels.pallas_conv import WIDEST, Target
@@ -27,9 +27,9 @@ from hybridinr_jax.kernels.program import (
 )
 
 
-@pytest.fixture(params=[*backends.NAMES, "pallas as on a TPU"])
+@pytest.fixture(params=[*BACKENDS, "pallas as on a TPU"])
 def create(request):
-    if request.param in backends.NAMES:
+    if request.param in BACKENDS:
         return lambda program: backends.create(request.param, program)
     return lambda program: pallas_layers.backend(program, Target("tpu", interpret=True))
 
@@ -145,7 +145,7 @@ def test_a_failure_reaches_every_stage_of_its_batch(monkeypatch):
 def test_auto_imports_no_jax_without_a_plugin():
     script = """
 import sys
-from hybridinr_jax.kernels import backends, cpu, known_answer
+from hybridinr_jax.kernels import BACKENDS, backends, cpu, known_answer
 assert isinstance(backends.create("auto", known_answer.extreme_program()), cpu.Backend)
 assert "jax" not in sys.modules
 """

@@ -8,6 +8,9 @@ from msgspec import msgpack
 from packing import clouds
 from packing.clouds import contents, decoded_tiles
 from reference import packing as reference
+from reference import predictor as plain_predictor
+from reference.columns import Known as PlainKnown
+from reference.neighbours import nearest as plain_nearest
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files.cloud import Cloud
@@ -79,9 +82,9 @@ def test_the_model_wraps_as_defined_on_extreme_values(positions, memory):
     evidence = Evidence(neighbours.nearest([x, y]), memory, guides, guide.index, space.distances([x, y]))
     payload = predictor.encode(column, evidence)
 
-    plain = [reference.Known(known.index.tolist(), known.errors.tolist()) for known in guides]
-    rays = reference.distances([x, y])
-    decoded = reference.model(payload, reference.nearest([x, y]), memory, plain[0], plain, rays)
+    plain = [PlainKnown(known.index.tolist(), known.errors.tolist()) for known in guides]
+    rays = plain_predictor.distances([x, y])
+    decoded = plain_predictor.model(payload, plain_nearest([x, y]), memory, plain[0], plain, rays)
     assert decoded == (column.index.tolist(), column.errors.tolist())
     assert np.array_equal(predictor.decode(payload, evidence).index, column.index)
 

@@ -13,9 +13,9 @@ from hybridinr_jax.geometry.level import recorded_levels
 from hybridinr_jax.geometry.model import Model, named, refined
 from hybridinr_jax.geometry.walk import TileCodec
 from hybridinr_jax.kernels.known_answer import Definition
-from hybridinr_jax.kernels.program import LOGIT_ONE, Conv
+from hybridinr_jax.kernels.program import LOGIT_ONE, Conv, as_floats
 from hybridinr_jax.models.float_ops import FloatOps
-from hybridinr_jax.models.hybrid import Hybrid, as_floats, with_weights
+from hybridinr_jax.models.hybrid import Hybrid, with_weights
 from hybridinr_jax.training import crops, overfit, runs, tasks, variants
 from hybridinr_jax.training.trial import Trial
 
@@ -125,12 +125,12 @@ def test_gopcs_overfit_together_as_they_do_alone():
     def bits(gopc, changes):
         assert changes.keys() == refined(start.program.tensors).keys()
         program = enhancement.apply(start, enhancement.encode(changes))
-        return Trial.for_checking(gopc, start, 0).bits(program).mean()
+        return Trial.of(gopc, start, 0).bits(program).mean()
 
     def run(own):
         return overfit.overfit(start.architecture, start.program.tensors, own, config.overfit)
 
     for gopc, task, together in zip(gopcs, work, run(work), strict=True):
-        before, (alone,) = Trial.for_checking(gopc, start, 0).bits(start.program).mean(), run([task])
+        before, (alone,) = Trial.of(gopc, start, 0).bits(start.program).mean(), run([task])
         assert bits(gopc, together) == pytest.approx(bits(gopc, alone), rel=0.03)
         assert bits(gopc, together) < 0.9 * before

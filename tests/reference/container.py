@@ -12,6 +12,7 @@ import xxhash
 import zstandard
 from msgspec import msgpack
 from reference import geometry
+from reference.model import enhanced, read_model, shipped_models
 
 MODEL, REFINER, FRAME, FILE, FOLDER, LINK, INDEX = range(7)
 
@@ -132,12 +133,12 @@ def refined_model(records, number):
     assert records[number].type == REFINER
     model_hash, back, enhancement = records[number].fields
     if back == 0:
-        model = geometry.shipped_models()[model_hash]
+        model = shipped_models()[model_hash]
     else:
         assert records[number - back].type == MODEL
-        model = geometry.read_model(*records[number - back].fields)
+        model = read_model(*records[number - back].fields)
     assert model.hash == model_hash
-    return geometry.enhanced(model, enhancement)
+    return enhanced(model, enhancement)
 
 
 def read_frame(record, records):

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 import zstandard
 from reference import container, geometry
+from reference.model import WEIGHTS, enhanced, read_model
 
 import hybridinr_jax as hpc
 from hybridinr_jax.geometry import enhancement, model, octree
 from hybridinr_jax.geometry.walk import TileCodec
 
-WIDTHS = {"ones": 4, "siblings": 32, "occupancy": 128, "children": 236, "place": 12, "nearest": 172}
+WIDTHS = {"ones": 4, "siblings": 32, "occupancy": 128, "children": 236, "place": 12, "nearest": 176}
 BITS = {"ones", "siblings", "occupancy", "children"}
 
 
@@ -82,21 +83,21 @@ def model_file(name):
         return written_model("child", ["ones", "siblings"], taps=27)
     if name == "written-parity":
         return written_model("parity", list(WIDTHS), taps=1)
-    return (geometry.WEIGHTS / f"{name}.hpm").read_bytes()
+    return (WEIGHTS / f"{name}.hpm").read_bytes()
 
 
 @pytest.fixture(scope="module", params=[*model.shipped_names(), "written-child", "written-parity"])
 def models(request):
     """One model file, as the codec reads it and as the reference does."""
     file = model_file(request.param)
-    return model.Model.from_bytes(file), geometry.read_model(file)
+    return model.Model.from_bytes(file), read_model(file)
 
 
-def round_trip(models, cells, lanes=1, changes=b""):
+def round_trip(models, cells, lanes=1, changes=b"", tail=0):
     theirs, ours = models
     cells = np.unique(cells.astype(np.uint32), axis=0)
-    data = TileCodec(theirs, changes).encode(octree.build(cells), lanes)
-    decoded = geometry.decode(data, geometry.enhanced(ours, changes))
+    data = TileCodec(theirs, changes).encode(octree.build(cells).with_tail(tail), lanes)
+    decoded = geometry.decode(data, enhanced(ours, changes))
     assert sorted(decoded.tolist()) == cells.tolist()
     return geometry.read_payload(data)
 
@@ -111,10 +112,16 @@ def test_a_payload_decodes(models, cloud):
 
 
 def test_lanes_decode(models):
-    # At the last scale, one stage has just over 1,024 nodes, and the others too few to share out.
-    payload = round_trip(models, np.vstack([4 * surface(33)[:1030], surface(10)]), lanes=3)
-    assert len(payload.lanes) == (1 if has_op(models, "taps", 27) else 3)
+    # At the last scale, one stage has just over 2,048 nodes, and the others too few to share out.
+    payload = round_trip(models, np.vstack([4 * surface(46)[:2053], surface(10)]), lanes=2)
+    assert len(payload.lanes) == (1 if has_op(models, "taps", 27) else 2)
     assert all(payload.lanes)
+
+
+@pytest.mark.parametrize(("cells", "tail"), [(surface(50) * 11, 6), (outliers(), 31)])
+def test_a_tail_decodes(cells, tail):
+    file = model_file("written-parity")
+    assert round_trip((model.Model.from_bytes(file), read_model(file)), cells, tail=tail).tail == tail
 
 
 def test_a_scan_decodes_with_its_viewpoint(models):

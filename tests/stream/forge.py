@@ -156,7 +156,8 @@ def seeds(folder):
 def embedded(positions):
     """A stream that holds a model and an enhancement."""
     model = samples.unshipped_model()
-    with mock.patch.object(coding, "fit", return_value=[Refiner(model, samples.random_enhancement(model))]):
+    refiner = Refiner(model, samples.random_enhancement(model), tails=(2,))
+    with mock.patch.object(coding, "fit", return_value=[refiner]):
         return hpc.compress(positions, preset="fast", geometry_only=True)
 
 

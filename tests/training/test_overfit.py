@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -10,8 +11,8 @@ from ml_collections import ConfigDict
 from hybridinr_jax.configs import ablations, presets
 from hybridinr_jax.geometry import enhancement, model, octree
 from hybridinr_jax.geometry.walk import TileCodec
-from hybridinr_jax.kernels.program import WEIGHT_ONE
-from hybridinr_jax.models.hybrid import Hybrid, as_floats, with_weights
+from hybridinr_jax.kernels.program import WEIGHT_ONE, as_floats
+from hybridinr_jax.models.hybrid import Hybrid, with_weights
 from hybridinr_jax.models.smc import SMC, EntropyBottleneck, integers
 from hybridinr_jax.training import gopc
 from hybridinr_jax.training.loop import occupancy_bits
@@ -29,13 +30,14 @@ def fitted(tiles, seconds=None, **settings):
 
 def size(refiner, tiles):
     codec = TileCodec(refiner.model, refiner.enhancement)
-    return len(refiner.enhancement) + sum(len(codec.encode(tile)) for tile in tiles)
+    payloads = (codec.encode(tile.with_tail(tail)) for tile, tail in zip(tiles, refiner.tails, strict=True))
+    return len(refiner.enhancement) + sum(map(len, payloads))
 
 
 def test_overfitting_pays_and_changes_neither_the_ppn_nor_the_base_layer():
     before = copy.deepcopy(DENSE.program.tensors)
     refiner = fitted(UNFAMILIAR)
-    assert size(refiner, UNFAMILIAR) < 0.7 * size(gopc.Refiner(DENSE), UNFAMILIAR)
+    assert size(refiner, UNFAMILIAR) < 0.7 * size(replace(refiner, enhancement=b""), UNFAMILIAR)
     assert all(np.array_equal(tensor, refiner.model.program.tensors[name]) for name, tensor in before.items())
     enhanced = enhancement.apply(DENSE, refiner.enhancement).tensors
     assert {name[:3] for name, tensor in before.items() if (tensor != enhanced[name]).any()} == {"dar"}
@@ -75,7 +77,7 @@ def test_small_frames_do_not_choose_the_model_for_a_large_one():
 
 
 def test_the_float_network_spends_what_the_integer_program_does():
-    trial = Trial.for_choosing(UNFAMILIAR, DENSE, 0)
+    trial = Trial.of([octree.build(surface(60) * 3 // 2)], DENSE, 0)
 
     @jax.jit
     def bits(weights):

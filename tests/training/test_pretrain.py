@@ -101,6 +101,15 @@ def test_a_run_resumes_where_it_stopped_and_refuses_another_config(folder):
         next(pretrain.pretrain(config, Surfaces()))
 
 
+def test_a_run_may_start_from_a_model_of_its_architecture():
+    config = presets.from_file("configs/dar.py:dense")
+    config.prior, config.start = "dense-prior", "dense"
+    assert pretrain.exported(config, pretrain.starting_network(config)).hash == model.named("dense").hash
+    config.start = "dense-max"
+    with pytest.raises(CodecError, match="dense-max: its DAR is not the one"):
+        pretrain.starting_network(config)
+
+
 def test_a_block_that_cannot_be_exported_is_named_and_still_gives_estimates(folder):
     Path("smooth.py").write_text("import jax\n" + re.sub(r"ops.mul\(.*\)", "jax.nn.gelu(features)", FAMILY))
     config = presets.from_file("small.py")

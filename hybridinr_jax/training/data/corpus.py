@@ -24,7 +24,7 @@ MIXES: dict[str, dict[Callable[[Generator, recipes.Stock], np.ndarray], float]] 
         recipes.fused_surface: 0.08,
         recipes.coarsened_scan: 0.11,
     },
-    "sparse": {recipes.real_scan: 0.75, recipes.simulated_lidar: 0.16, recipes.surface_samples: 0.09},
+    "sparse": {recipes.real_scan: 0.72, recipes.simulated_lidar: 0.22, recipes.surface_samples: 0.06},
 }
 
 

@@ -117,10 +117,10 @@ def simulated_lidar(rng: Generator, stock: Stock) -> np.ndarray:
         rng,
         [
             (scanners.spinning_lidar, 0.001, 0.05, 0.005),
-            (scanners.terrestrial_lidar, 0.0003, 0.01, 0.04),
+            (scanners.terrestrial_lidar, 0.0005, 0.006, 0.04),
             (scanners.airborne_lidar, 0.002, 0.05, 0.025),
         ],
-        [0.35, 0.4, 0.25],
+        [0.25, 0.55, 0.2],
     )
     props = [stock.thing(rng, PROP_FACES) for _ in range(3)]
     scene = shapes.outdoor_scene(rng, props, relief * log_uniform(rng, 0.15, 1))

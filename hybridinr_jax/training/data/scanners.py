@@ -37,16 +37,24 @@ def spinning_lidar(rng: Generator, scene: np.ndarray) -> np.ndarray:
     elevations = np.linspace(-rng.uniform(15, 30), rng.uniform(2, 20), beams)
     elevations += rng.uniform(-0.2, 0.2, beams) * (elevations[1] - elevations[0])
     columns = int(rng.uniform(900, 1100 if beams == 128 else 2200))
-    return _sweep(rng, scene, np.radians(elevations), columns, 2 * np.pi, log_uniform(rng, 0.003, 0.025))
+    azimuths = np.arange(columns) + rng.random((beams, 1)) * (rng.random() < 0.8)
+    return _sweep(rng, scene, np.radians(elevations), azimuths, 2 * np.pi, log_uniform(rng, 0.003, 0.025))
 
 
 def terrestrial_lidar(rng: Generator, scene: np.ndarray) -> np.ndarray:
     """A sector of one or two fine scans from a tripod."""
-    pitch = log_uniform(rng, 0.0007, 0.005)
+    pitch = log_uniform(rng, 0.0015, 0.005)
     elevations = rng.uniform(-0.3, -0.1) + pitch * np.arange(-150, 150)
-    stations = [np.zeros(3), rng.normal(0, (2, 2, 0.1))][: rng.integers(1, 3)]
-    error = log_uniform(rng, 0.001, 0.008)
-    return np.concatenate([_sweep(rng, scene - s, elevations, 360, 360 * pitch, error) + s for s in stations])
+    stations = [np.zeros(3), rng.normal(0, (2, 2, 0.1))][: 1 + (rng.random() < 0.25)]
+    # Its mirror spins about a level axis, so it keeps its azimuths better than its elevations.
+    azimuths = np.arange(360) + rng.normal(0, log_uniform(rng, 0.01, 0.2), (len(elevations), 360))
+    slips = pitch * rng.random(360) * (rng.random() < 0.5)
+    error = pitch * log_uniform(rng, 0.5, 25)
+    # Tripods are set up to face things: here, a slope.
+    scene = scene + np.maximum(scene[..., :1] - rng.uniform(2, 8), 0) * (0, 0, log_uniform(rng, 0.1, 4))
+    return np.concatenate(
+        [_sweep(rng, scene - s, elevations, azimuths, 360 * pitch, error, slips) + s for s in stations]
+    )
 
 
 def airborne_lidar(rng: Generator, scene: np.ndarray) -> np.ndarray:
@@ -68,16 +76,25 @@ def _returns(rng: Generator, rays: np.ndarray, ranges: np.ndarray, error: float)
 
 
 def _sweep(
-    rng: Generator, scene: np.ndarray, elevations: np.ndarray, columns: int, span: float, error: float
+    rng: Generator,
+    scene: np.ndarray,
+    elevations: np.ndarray,
+    azimuths: np.ndarray,
+    span: float,
+    error: float,
+    slips: np.ndarray | float = 0,
 ) -> np.ndarray:
-    """Scan `span` radians of azimuth from a little above the origin."""
-    eye = np.array([0, 0, rng.uniform(1.5, 2.2)])
+    """Scan `span` radians from a little above the origin. `azimuths` [rows, columns] count in columns.
+
+    `slips` raises the elevations of each column.
+    """
+    eye, columns = np.array([0, 0, rng.uniform(1.5, 2.2)]), azimuths.shape[1]
     seen = scene - eye
     x, y, z = np.moveaxis(seen, -1, 0).astype(np.float32)
     row = np.interp(np.arctan2(z, np.sqrt(x * x + y * y)), elevations, np.arange(len(elevations)))
     column = (np.arctan2(y, x) / span + 0.5) * columns
-    azimuths = ((np.arange(columns) + rng.random((len(elevations), 1))) / columns - 0.5) * span
-    level, rise = np.cos(elevations)[:, None], np.sin(elevations)[:, None]
+    azimuths = (azimuths / columns - 0.5) * span
+    level, rise = np.cos(elevations[:, None] + slips), np.sin(elevations[:, None] + slips)
     rays = np.stack(np.broadcast_arrays(level * np.cos(azimuths), level * np.sin(azimuths), rise), axis=-1)
     # A triangle across the seam behind the scanner would claim every column.
     whole = abs(column - np.roll(column, 1, axis=1)).sum(axis=1) < 2 * np.pi / span * columns
@@ -113,7 +130,7 @@ def _cast(triangles: np.ndarray, row: np.ndarray, column: np.ndarray, rays: np.n
         vx, vy, vz = cy * az - cz * ay, cz * ax - cx * az, cx * ay - cy * ax
         wx, wy, wz = ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx
         volume = ax * ux + ay * uy + az * uz
-        for i in range(max(int(row[n].min()), 0), min(int(row[n].max()) + 2, height)):
+        for i in range(max(int(row[n].min()) - 1, 0), min(int(row[n].max()) + 2, height)):
             for j in range(max(int(column[n].min()), 0), min(int(column[n].max()) + 2, width)):
                 x, y, z = rays[i, j, 0], rays[i, j, 1], rays[i, j, 2]
                 u, v, w = x * ux + y * uy + z * uz, x * vx + y * vy + z * vz, x * wx + y * wy + z * wz

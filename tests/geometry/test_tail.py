@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from clouds import ODD_SHAPES, lattice, same_set, surface, sweep
+
+import hybridinr_jax as hpc
+from hybridinr_jax.configs import presets
+from hybridinr_jax.errors import CodecError
+from hybridinr_jax.geometry import model, octree, tail
+from hybridinr_jax.geometry.payload import Payload
+from hybridinr_jax.geometry.walk import TileCodec
+from hybridinr_jax.training import tails
+
+SPARSE = model.named("sparse-prior")
+
+
+def noisy(cells, bits):
+    return cells << bits | np.random.default_rng(0).integers(1 << bits, size=cells.shape, dtype=np.uint32)
+
+
+def tail_for(tree, preset):
+    return tails.cut(tree, SPARSE, presets.get_config(preset).tail).tail
+
+
+def last_scale_bits(cells):
+    tree = octree.build(cells)
+    return tail.bits(tree.without(1).cells(), tree.levels[-1]) / len(tree.levels[-1])
+
+
+@pytest.mark.parametrize("cells", ODD_SHAPES.values(), ids=ODD_SHAPES)
+def test_a_tail_of_any_length_round_trips(cells):
+    codec, tree = TileCodec(SPARSE), octree.build(cells)
+    for scales in {len(tree.levels) // 2, len(tree.levels) - 1}:
+        assert same_set(codec.decode(codec.encode(tree.with_tail(scales), 2), tree.points), cells)
+
+
+def test_noise_takes_three_bits_a_point_and_a_lattice_far_fewer():
+    assert last_scale_bits(noisy(surface(200), 6)) == pytest.approx(3, abs=0.03)
+    assert last_scale_bits(lattice(200)) < 1.5
+
+
+@pytest.mark.parametrize(
+    ("cells", "scales"),
+    [(surface(100), [0]), (noisy(surface(100), 9), [7, 8, 9]), (noisy(surface(30), 9), [0])],
+    ids=["dense", "noisy", "too few points"],
+)
+def test_the_tail_takes_the_scales_that_hold_only_noise(cells, scales):
+    assert tail_for(octree.build(cells), "default") in scales
+
+
+def test_only_fast_gives_up_scales_that_the_networks_can_predict():
+    tree = octree.build(sweep())
+    fast, default = tail_for(tree, "fast"), tail_for(tree, "default")
+    assert default == 0 < fast
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_lattice_of_floats_keeps_its_low_bits_in_the_octree(dtype):
+    on, off = (
+        hpc.compress((cells * 0.123456789e-3 + 40).astype(dtype), geometry_only=True, time_budget=0)
+        for cells in (lattice(120, 1777), noisy(surface(120), 11))
+    )
+    assert len(on) < 0.7 * len(off)
+
+
+@pytest.mark.parametrize(("depth", "scales"), [(5, -1), (5, 5), (33, 5)])
+def test_a_tail_out_of_range_is_refused(depth, scales):
+    with pytest.raises(CodecError, match="damaged"):
+        TileCodec(SPARSE).decode(Payload(depth, scales, None, [b"abc"]).to_bytes(), 10)
