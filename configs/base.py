@@ -78,6 +78,7 @@ def encoding() -> ConfigDict:
     overfit.optimiser = "soap"
     overfit.rate = 0.004
     overfit.final_rate = 0.00004
+    overfit.sparse_pace = 1.0  # times the rate, for models that read `nearest`; scans vary more
     overfit.smc = True  # without it the step is fixed, and the enhancement's bits are not in the loss
     overfit.thrift = 1.3  # the weight of the enhancement's bits in the loss; noisy steps need more than 1
     overfit.step = 2.0  # SMC's first step, in units of an integer weight

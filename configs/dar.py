@@ -1,6 +1,6 @@
 """Pretrain a DAR's base layer under the frozen PPN of ppn.py.
 
-Choose one with `--config=configs/dar.py:dense`, `:sparse`, `:dense-max` or `:paper`.
+Choose one with `--config=configs/dar.py:dense`, `:sparse`, `:dense-max`, `:sparse-max` or `:paper`.
 """
 
 from ml_collections import ConfigDict

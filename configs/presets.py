@@ -22,12 +22,13 @@ def get_config(name: str = "default") -> ConfigDict:
         config.overfit.update(steps=192)
         config.tail.update(price=0.1, isolated_scales=1)
     elif name == "default":
-        config.overfit.update(steps=200, steps_per_million=900, max_steps=2048)
+        config.overfit.update(steps=200, steps_per_million=900, max_steps=2816, max_batches=2816)
+        config.overfit.update(rate=0.003, sparse_pace=2.0)
     elif name == "max":
-        config.models = "dense-max", "sparse"
+        config.models = "dense-max", "sparse-max"
         config.tail.price = 0.005
-        config.overfit.update(steps=5000, steps_per_million=100, max_steps=12288, max_epochs=14.0)
-        config.overfit.update(batch=2048, max_batches=4096, rate=0.003)
+        config.overfit.update(steps=12288, max_epochs=18.0, batch=2048, max_batches=4096)
+        config.overfit.update(rate=0.0022, sparse_pace=2.5, thrift=1.0)
     else:
         raise CodecError(f"there is no preset named {name!r}; choose among {', '.join(NAMES)}")
     return config

@@ -7,6 +7,7 @@ from math import ceil
 import numpy as np
 from ml_collections import ConfigDict
 
+from hybridinr_jax.geometry.groups import GROUPS
 from hybridinr_jax.geometry.octree import Octree, count_nodes
 from hybridinr_jax.kernels.program import Input
 from hybridinr_jax.models.sample import Sample
@@ -20,6 +21,7 @@ class Task:
     batches: Sample  # with leading axes [batches, size]
     nodes: int  # in the whole GoPC, which shares the cost of the enhancement
     steps: int
+    rate: float
 
 
 def steps_for(gopc: Sequence[Octree], settings: ConfigDict) -> int:
@@ -35,7 +37,10 @@ def task_for(gopc: Sequence[Octree], inputs: tuple[Input, ...], schedule: str, c
     fitting = MAX_SAMPLE_BYTES // (4 * sum(group.words for group in inputs) * settings.batch)
     count = min(steps, settings.max_batches, fitting, ceil(nodes / settings.batch))
     chosen = some_of(gopc, 4 * count * settings.batch)  # walking a tile costs time too
-    return Task(samples.sampler(schedule)(chosen, inputs, schedule, count, settings.batch, rng), nodes, steps)
+    batches = samples.sampler(schedule)(chosen, inputs, schedule, count, settings.batch, rng)
+    return Task(
+        batches, nodes, steps, settings.rate * (settings.sparse_pace if GROUPS["nearest"] in inputs else 1)
+    )
 
 
 def some_of(octrees: Sequence[Octree], nodes: int, phase: float = 0.5) -> list[Octree]:

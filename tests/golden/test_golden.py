@@ -40,7 +40,8 @@ def test_a_stream_decodes(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "backend"), [*((name, "cpu") for name in OVERFITTED), ("default-dense", "xla")]
+    ("name", "backend"),
+    [*((name, "cpu") for name in OVERFITTED), ("default-dense", "xla"), ("fast-sparse-prior", "pallas")],
 )
 def test_the_geometry_is_written_again_byte_for_byte(name, backend):
     parsed = Parsed.of(stream(name))

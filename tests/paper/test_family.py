@@ -120,7 +120,7 @@ def test_gopcs_overfit_together_as_they_do_alone():
     config.overfit.update(steps=64, batch=256, optimiser="adam", rate=0.02, min_nodes=0, max_epochs=1e3)
     gopcs = [[ball(12)], [ball(14, squash=3)]]
     work = [tasks.task_for(gopc, start.program.inputs, "child", config) for gopc in gopcs]
-    work = [tasks.Task(task.batches, 10**6, task.steps) for task in work]
+    work = [tasks.Task(task.batches, 10**6, task.steps, task.rate) for task in work]
 
     def bits(gopc, changes):
         assert changes.keys() == refined(start.program.tensors).keys()
