@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from hybridinr_jax.commands import terminal
+from hybridinr_jax.commands.wording import count
 from hybridinr_jax.errors import CodecError
 
 if TYPE_CHECKING:
@@ -92,7 +93,7 @@ def _train(config: "ConfigDict") -> None:
             )
             show(result.number / config.rounds)
     if not FLAGS.quiet:
-        print(f"{folder}: trained for {config.rounds} rounds")
+        print(f"{folder}: trained for {count(config.rounds, 'round')}")
 
 
 if __name__ == "__main__":
