@@ -17,8 +17,8 @@ Check that every backend writes the same bytes on this machine, and time them ag
 
 """
 FLAGS = flags.FlagValues()
-flags.DEFINE_list("backends", "cpu,xla,pallas", "BACKENDS: the backends to try", flag_values=FLAGS)
-flags.DEFINE_list("models", None, "BACKENDS: the shipped models to try (default: all)", flag_values=FLAGS)
+flags.DEFINE_list("backends", "cpu,xla,pallas", "NAMES: the backends to try", flag_values=FLAGS)
+flags.DEFINE_list("models", None, "NAMES: the shipped models to try (default: all)", flag_values=FLAGS)
 flags.DEFINE_integer("nodes", 1 << 15, "N: the nodes in each timed call", 256, 1 << 20, flag_values=FLAGS)
 flags.DEFINE_bool("json", False, "print one JSON object", flag_values=FLAGS)
 TILE_POINTS = 600  # so few that the walk compiles only the smallest shape

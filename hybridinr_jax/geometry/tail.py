@@ -58,11 +58,8 @@ def _code(
     state: np.ndarray,
     buffer: np.ndarray,
 ) -> None:
-    interval, decoding, mask = (
-        (state[LOW], state[RANGE], state[POSITION]),
-        state[DECODING],
-        histories.shape[1] - 1,
-    )
+    interval, decoding = (state[LOW], state[RANGE], state[POSITION]), state[DECODING]
+    mask = histories.shape[1] - 1
     for node in range(len(codes)):
         code = np.int64(codes[node])
         single, interval = _counted(
@@ -78,6 +75,7 @@ def _code(
                     child >> 2 - axis & 1, counters, axis * _HISTORIES + history, interval, buffer, decoding
                 )
                 history, found = 2 * history + bit, 2 * found + bit
+                # A history's bits follow a leading one, which stays put once it is full.
                 histories[axis, place] = history & _HISTORIES - 1 | (history >> 1) & _HISTORIES // 2
             codes[node] = 1 << (found & 7)
         else:

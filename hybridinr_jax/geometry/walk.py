@@ -87,17 +87,14 @@ class TileCodec:
         return cells, codes
 
     def _code_level(self, level: Level, coders: list[Coder], truth: Truth) -> np.ndarray:
+        each = level.tree.pool.map if level.tree.pool else map
         for stage, nodes in enumerate(level.stages):
             context.prepare(level, stage)
             code, runs = partial(self._code_run, level, stage, truth), 1
             while 2 * runs <= min(len(coders), len(nodes) // RUN_NODES):
                 runs *= 2
             if runs > 1:
-                list(
-                    (level.tree.pool.map if level.tree.pool else map)(
-                        code, np.array_split(nodes, runs), coders
-                    )
-                )
+                list(each(code, np.array_split(nodes, runs), coders))
             elif len(nodes):
                 code(nodes, coders[0])
         return level.codes()

@@ -38,9 +38,8 @@ def task_for(gopc: Sequence[Octree], inputs: tuple[Input, ...], schedule: str, c
     count = min(steps, settings.max_batches, fitting, ceil(nodes / settings.batch))
     chosen = some_of(gopc, 4 * count * settings.batch)  # walking a tile costs time too
     batches = samples.sampler(schedule)(chosen, inputs, schedule, count, settings.batch, rng)
-    return Task(
-        batches, nodes, steps, settings.rate * (settings.sparse_pace if GROUPS["nearest"] in inputs else 1)
-    )
+    pace = settings.sparse_pace if GROUPS["nearest"] in inputs else 1
+    return Task(batches, nodes, steps, pace * settings.rate)
 
 
 def some_of(octrees: Sequence[Octree], nodes: int, phase: float = 0.5) -> list[Octree]:

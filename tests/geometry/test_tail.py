@@ -62,6 +62,24 @@ def test_a_lattice_of_floats_keeps_its_low_bits_in_the_octree(dtype):
     assert len(on) < 0.7 * len(off)
 
 
+_rng = np.random.default_rng(0)
+_STEPS = np.arange(5000)[:, None]
+AWKWARD = {
+    "pole": _STEPS * [0, 0, 41],
+    "beam": _STEPS * [41, 0, 0],
+    "floor": _rng.integers(0, 2**14, (5000, 3)) * [1, 1, 0],
+    "stray": np.vstack([sweep(), [2**24 - 1] * 3]),
+    "wide": _rng.integers(0, 2**32, (5000, 3)),
+    "few heights": np.column_stack([_rng.random((9000, 2)), _rng.random(900).repeat(10)]).astype("f4"),
+}
+
+
+@pytest.mark.parametrize("points", AWKWARD.values(), ids=AWKWARD)
+def test_awkward_sparse_clouds_come_back(points):
+    (cloud,) = hpc.decompress(hpc.compress(points, geometry_only=True, time_budget=0))
+    assert same_set(cloud.positions, points)
+
+
 @pytest.mark.parametrize(("depth", "scales"), [(5, -1), (5, 5), (33, 5)])
 def test_a_tail_out_of_range_is_refused(depth, scales):
     with pytest.raises(CodecError, match="damaged"):
