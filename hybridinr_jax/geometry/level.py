@@ -15,6 +15,7 @@ import numpy as np
 from hybridinr_jax.geometry import nearest
 from hybridinr_jax.geometry.groups import SCHEDULES
 from hybridinr_jax.geometry.octree import CHILD_COUNT, Octree, children_of
+from hybridinr_jax.geometry.viewpoint import Viewpoint
 from hybridinr_jax.kernels.jit import compiled
 from hybridinr_jax.kernels.program import Input
 
@@ -35,7 +36,7 @@ class Tree:
     depth: int
     inputs: tuple[Input, ...]
     schedule: str
-    viewpoint: tuple[int, int, int] | None = None
+    viewpoint: Viewpoint = None
     pool: Executor | None = None
 
     def reads(self, group: str) -> bool:

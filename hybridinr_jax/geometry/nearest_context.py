@@ -33,7 +33,7 @@ from hybridinr_jax.kernels.vector import (
 Lanes = Any  # a vector.Vector: one integer for each of 16 nodes
 
 _REACH = 512  # nodes; farther ones are ignored, which bounds every product
-_FITS, _RING, _PAIRS, _COLUMN = 24, 30, 35, 43
+_FITS, _RING, _PAIRS, _COLUMN = 2 * COUNT, 2 * COUNT + 6, 2 * COUNT + 11, 2 * COUNT + 19
 _PAIRED, _SHOWN = 8, 6  # of the nearest nodes
 _UNPAIRED = 1 << 14
 # Rows of the scratch table, each [COUNT, LANES].

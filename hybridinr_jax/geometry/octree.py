@@ -4,13 +4,11 @@ Bit `4x + 2y + z` of a node's byte stands for its child at (x, y, z). Nodes are 
 """
 
 from collections.abc import Iterable
-from copy import copy
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from hybridinr_jax.geometry import viewpoint
+from hybridinr_jax.geometry.viewpoint import Viewpoint, estimate
 from hybridinr_jax.kernels.jit import compiled, inlined
 
 KEY_DEPTH = 21  # scales that fit one 64-bit Morton key
@@ -25,6 +23,7 @@ class Octree:
     levels: tuple[np.ndarray, ...]
     points: int
     tail: int = 0  # how many of the finest scales are left to `tail.py`
+    _found: dict[str, Viewpoint] = field(default_factory=dict, repr=False)  # shared by every `with_tail`
 
     @property
     def trunk(self) -> tuple[np.ndarray, ...]:
@@ -43,14 +42,14 @@ class Octree:
             cells = children_of(cells, codes)
         return cells
 
-    @cached_property
-    def viewpoint(self) -> tuple[int, int, int] | None:
-        return viewpoint.estimate(self.cells())
+    @property
+    def viewpoint(self) -> Viewpoint:
+        if "viewpoint" not in self._found:
+            self._found["viewpoint"] = estimate(self.cells())
+        return self._found["viewpoint"]
 
     def with_tail(self, scales: int) -> "Octree":
-        other = copy(self)  # which keeps the viewpoint, once that is found
-        vars(other)["tail"] = scales
-        return other
+        return replace(self, tail=scales)
 
     def without(self, scales: int) -> "Octree":
         """The coarser cloud that is left without this many of the finest scales."""

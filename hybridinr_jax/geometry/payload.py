@@ -7,11 +7,10 @@ import msgspec
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.geometry.limits import MAX_DEPTH, MAX_LANES
+from hybridinr_jax.geometry.viewpoint import Viewpoint
 
 DAMAGED = "the geometry is damaged"
 _MORE = 128  # added to the depth if anything but one lane follows
-
-Viewpoint = tuple[int, int, int] | None
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ import numpy as np
 
 from hybridinr_jax.kernels.jit import compiled, inlined
 
+Viewpoint = tuple[int, int, int] | None
+
 _PAIRS = 8192
 _MAX_CELL = 1 << 24  # keeps squared distances exact in a double
 _MOVES = np.array([move for move in product((-1, 0, 1), repeat=3) if np.abs(move).sum() == 1])
@@ -24,7 +26,7 @@ _BY_CHANCE = 2  # a mean score that clouds with no scanner stay below
 _F = np.float32
 
 
-def estimate(cells: np.ndarray) -> tuple[int, int, int] | None:
+def estimate(cells: np.ndarray) -> Viewpoint:
     """The cell, if any, about whose vertical these cells lie in rings or columns. Give Morton order."""
     if 2 * len(cells) < _PAIRS or cells.max() >= _MAX_CELL:
         return None
