@@ -4,7 +4,7 @@ from ml_collections import ConfigDict
 
 from hybridinr_jax.errors import CodecError
 
-# `context` names groups in geometry/groups.py; `trunk` and `head` are widths.
+# `context` names groups in signals/occupancy/groups.py; `trunk` and `head` are widths.
 _DENSE = "children", "occupancy", "place", "siblings"  # voxelised surfaces
 _SPARSE = "nearest", "place", "siblings"  # LiDAR, splats and all else where many nodes have no neighbour
 _PPNS = {
@@ -36,7 +36,7 @@ def pretraining(kind: str) -> ConfigDict:
     config.name = kind
     config.architecture = architecture(kind)
     config.data = ""  # a folder of meshes and scans; without one, generated shapes
-    config.clouds = clouds_of(kind)  # the mix in training/data/corpus.py
+    config.clouds = clouds_of(kind)  # the mix in pretraining/data/corpus.py
     config.output = ""  # by default runs/NAME
     config.prior = ""  # the run whose PPN stays frozen
     config.start = ""  # a run or shipped model to carry on from; by default, random weights
@@ -62,7 +62,7 @@ def encoding() -> ConfigDict:
     config.gopc = 128  # frames that share an enhancement
     config.gopc_points = 1_000_000  # smaller frames keep joining a GoPC until it has this many points
     config.seed = 0
-    config.start = "pretrained"  # or, for ablations, "no_ppn" or "scratch": see training/variants.py
+    config.start = "pretrained"  # or, for ablations, "no_ppn" or "scratch": see fitting/variants.py
     config.tail = tail = ConfigDict()  # the finest scales of sparse clouds may bypass the networks
     tail.price = 0.03  # the bits that the networks must save on a node to be worth its time
     tail.isolated_scales = 32  # the most that they code of the scales in which every point is alone
@@ -80,6 +80,8 @@ def encoding() -> ConfigDict:
     overfit.final_rate = 0.00004
     overfit.sparse_pace = 1.0  # times the rate, for models that read `nearest`; scans vary more
     overfit.smc = True  # without it the step is fixed, and the enhancement's bits are not in the loss
-    overfit.thrift = 1.3  # the weight of the enhancement's bits in the loss; noisy steps need more than 1
+    overfit.rate_weight = (
+        1.3  # the weight of the enhancement's bits in the loss; noisy steps need more than 1
+    )
     overfit.step = 2.0  # SMC's first step, in units of an integer weight
     return config

@@ -39,10 +39,10 @@ def get_config(variant: str = "paper") -> ConfigDict:
     config.models, config.gopc = ("paper",), 32
     overfit = config.overfit
     if _is_literal(variant):
-        overfit.update(optimiser="adam", rate=0.01, final_rate=0.0004, step=4.0, thrift=1.0)
+        overfit.update(optimiser="adam", rate=0.01, final_rate=0.0004, step=4.0, rate_weight=1.0)
         overfit.update(steps=1 << 30, max_steps=1 << 30, batch=HALF_A_FRAME, max_batches=128)
     else:
-        overfit.update(optimiser="soap", rate=0.003, final_rate=0.00003, step=2.0, thrift=1.3)
+        overfit.update(optimiser="soap", rate=0.003, final_rate=0.00003, step=2.0, rate_weight=1.3)
         overfit.update(steps=400, steps_per_million=160, max_steps=4096, batch=2048, max_batches=2048)
     return config
 

@@ -28,7 +28,7 @@ def get_config(name: str = "default") -> ConfigDict:
         config.models = "dense-max", "sparse-max"
         config.tail.price = 0.005
         config.overfit.update(steps=12288, max_epochs=18.0, batch=2048, max_batches=4096)
-        config.overfit.update(rate=0.0022, sparse_pace=2.5, thrift=1.0)
+        config.overfit.update(rate=0.0022, sparse_pace=2.5, rate_weight=1.0)
     else:
         raise CodecError(f"there is no preset named {name!r}; choose among {', '.join(NAMES)}")
     return config

@@ -9,21 +9,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from hybridinr_jax.errors import CodecError
+from hybridinr_jax.format.container import Reader, Stream, reading
+from hybridinr_jax.format.names import printable, suffix_of
+from hybridinr_jax.format.summary import Extracted, Info, summarise
+from hybridinr_jax.jobs.outputs import describe
+from hybridinr_jax.jobs.workers import Runtime, Workers
 from hybridinr_jax.packing.types import Box, Mode
-from hybridinr_jax.stream.container import Reader, Stream, reading
-from hybridinr_jax.stream.names import printable, suffix_of
-from hybridinr_jax.stream.outputs import describe
-from hybridinr_jax.stream.summary import Extracted, Info, summarise
-from hybridinr_jax.stream.workers import Runtime, Workers
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
     from hybridinr_jax.files.cloud import Cloud
-    from hybridinr_jax.geometry.model import Model
-    from hybridinr_jax.stream.arrays import Clouds
-    from hybridinr_jax.stream.encoder import Job
-    from hybridinr_jax.stream.frames import Frames
+    from hybridinr_jax.jobs.arrays import Clouds
+    from hybridinr_jax.jobs.encoder import Job
+    from hybridinr_jax.jobs.frames import Frames
+    from hybridinr_jax.signals.model import Model
 
 PathLike = str | os.PathLike[str]
 
@@ -63,7 +63,7 @@ def encode(
         for path in paths:  # before anything slow is imported
             path.stat()
         with _job(**options) as job:
-            from hybridinr_jax.stream.encoder import encode_files
+            from hybridinr_jax.jobs.encoder import encode_files
 
             named = paths[0] if paths and paths[0].name not in ("", "..") else Path(*paths[:1]).resolve()
             return encode_files(paths, _output(output, f"{named}.hpc"), force, job)
@@ -77,8 +77,8 @@ def save(
     **options: Unpack[EncodeOptions],
 ) -> Info:
     """Encode an [N, 3] array, a Cloud, or a sequence of them into a file."""
-    from hybridinr_jax.stream.arrays import as_inputs
-    from hybridinr_jax.stream.encoder import encode_clouds
+    from hybridinr_jax.jobs.arrays import as_inputs
+    from hybridinr_jax.jobs.encoder import encode_clouds
 
     with _clear_errors(), _job(**options) as job:
         return encode_clouds(as_inputs(clouds), _output(output, ""), force, job)
@@ -86,8 +86,8 @@ def save(
 
 def compress(clouds: Clouds, **options: Unpack[EncodeOptions]) -> bytes:
     """As `save`, in memory."""
-    from hybridinr_jax.stream.arrays import as_inputs
-    from hybridinr_jax.stream.encoder import encode_in_memory
+    from hybridinr_jax.jobs.arrays import as_inputs
+    from hybridinr_jax.jobs.encoder import encode_in_memory
 
     with _clear_errors(), _job(**options) as job:
         return encode_in_memory(as_inputs(clouds), job)
@@ -95,7 +95,7 @@ def compress(clouds: Clouds, **options: Unpack[EncodeOptions]) -> bytes:
 
 def open(stream: Stream, *, box: Box | None = None, **options: Unpack[RunOptions]) -> Frames:
     """The frames of a stream, as a sequence of Clouds that are decoded when asked for."""
-    from hybridinr_jax.stream.frames import Frames
+    from hybridinr_jax.jobs.frames import Frames
 
     with _clear_errors():
         return Frames(stream, _checked(box), Runtime(**options))
@@ -121,7 +121,7 @@ def decode(
     **options: Unpack[RunOptions],
 ) -> Extracted:
     """Decode to a file or a folder. The output is by default the stream's name without `.hpc`."""
-    from hybridinr_jax.stream.salvage import find_intact
+    from hybridinr_jax.format.salvage import find_intact
 
     if salvage and frames:
         raise CodecError("--salvage cannot count the frames of a damaged stream; choose them with --only")
@@ -132,8 +132,8 @@ def decode(
             reader.read_index()
         path = _output(output, _decoded_name(stream, reader, suffix), reader.single)
         with Workers(Runtime(**options)) as workers:
-            from hybridinr_jax.stream.decoder import Decoder
-            from hybridinr_jax.stream.extract import Selection, extract
+            from hybridinr_jax.jobs.decoder import Decoder
+            from hybridinr_jax.jobs.extract import Selection, extract
 
             selection = Selection(frames, _strings(only), _checked(box), suffix, _strings(drop))
             return extract(Decoder(reader, workers), path, selection, force, lost)
@@ -143,7 +143,7 @@ def verify(stream: Stream, inputs: PathLike | Sequence[PathLike] = (), **options
     """Decode everything. Raises an error that names what is damaged, or differs from `inputs`."""
     with _clear_errors(), reading(stream) as reader, Workers(Runtime(**options)) as workers:
         summary = summarise(reader)
-        from hybridinr_jax.stream import decoder, verify
+        from hybridinr_jax.jobs import decoder, verify
 
         verify.verify(decoder.Decoder(reader, workers), _paths(inputs))
         return summary
@@ -173,9 +173,9 @@ def _job(
 
     from hybridinr_jax.configs import presets
     from hybridinr_jax.files.cloud import ReadOptions
-    from hybridinr_jax.geometry import model
-    from hybridinr_jax.stream.coding import Recipe
-    from hybridinr_jax.stream.encoder import Job
+    from hybridinr_jax.jobs.coding import Recipe
+    from hybridinr_jax.jobs.encoder import Job
+    from hybridinr_jax.signals import model
 
     if time_budget is not None and not time_budget >= 0:
         raise CodecError("--time-budget must be a number of seconds, 0 or more")

@@ -76,16 +76,16 @@ def _automatic(program: Program) -> str:
     """The winner of a race on this machine. It is remembered, so a win for the CPU spares JAX's import."""
     if os.environ.get("JAX_PLATFORMS") == "cpu" or not any(map(find_spec, PLUGINS)):
         return "cpu"
-    key = repr((platform.node(), source_hash("kernels"), program.ops)).encode()
+    key = repr((platform.node(), source_hash("kernels.cpu", "kernels.pallas_layers"), program.ops)).encode()
     note, winner = cache_folder() / f"backend-{xxhash.xxh3_64_hexdigest(key)}", ""
     with suppress(OSError, UnicodeError):
         winner = note.read_text()
     if winner == "cpu" or not _has_accelerator():
         return "cpu"
     if winner not in BACKENDS or fault_of(winner):
-        from hybridinr_jax.kernels import races
+        from hybridinr_jax.kernels import autotune
 
-        winner = races.quickest_backend(
+        winner = autotune.quickest_backend(
             program, {n: unchecked(n, program) for n in BACKENDS if not fault_of(n)}
         )
         with suppress(OSError):

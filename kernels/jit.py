@@ -1,6 +1,7 @@
 """Numba compilation, cached on disk where a stale or missing cache is harmless."""
 
 import os
+import re
 import tempfile
 from collections.abc import Callable
 from functools import cache
@@ -11,6 +12,7 @@ import platformdirs
 import xxhash
 
 PACKAGE = Path(__file__).parent.parent
+_IMPORT = re.compile(r"^from hybridinr_jax\.([\w.]+) import (\([^)]*|.*)", re.MULTILINE)
 
 
 @cache
@@ -30,10 +32,26 @@ def cache_folder() -> Path:
 
 
 @cache
-def source_hash(*packages: str) -> str:
-    """A digest of the code in these subpackages."""
-    sources = (path for package in packages for path in sorted((PACKAGE / package).glob("*.py")))
-    return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sources))
+def source_hash(*modules: str) -> str:
+    """A digest of these modules of ours, such as "kernels.cpu", and of all that they import at their top."""
+    reached, pending = set(), list(modules)
+    while pending:
+        if (module := pending.pop()) not in reached:
+            reached.add(module)
+            pending += _source(module)[1]
+    return xxhash.xxh3_64_hexdigest(b"".join(_source(module)[0] for module in sorted(reached)))
+
+
+@cache
+def _source(module: str) -> tuple[bytes, list[str]]:
+    """A module's digest, and what it imports. Of a package, that is the modules that are named."""
+    path = PACKAGE.joinpath(*module.split(".")).with_suffix(".py")
+    text = path.read_text("utf-8") if path.is_file() else ""
+    imported = []
+    for origin, names in _IMPORT.findall(text):
+        is_package = PACKAGE.joinpath(*origin.split(".")).is_dir()
+        imported += [f"{origin}.{name}" for name in re.findall(r"\w+", names)] if is_package else [origin]
+    return xxhash.xxh3_64_digest(text.encode()), imported
 
 
 def compiled(function: Callable[..., Any]) -> Any:
@@ -41,7 +59,7 @@ def compiled(function: Callable[..., Any]) -> Any:
     import numba
 
     # Numba's cache misses edits to the files that a loop calls into, so its folder is named after them.
-    sources = source_hash("kernels", function.__module__.split(".")[1])
+    sources = source_hash(function.__module__.partition(".")[2])
     previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder() / "numba" / sources)
     try:
         return numba.njit(function, cache=True, nogil=True, error_model="numpy")

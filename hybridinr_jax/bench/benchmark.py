@@ -15,11 +15,11 @@ from hybridinr_jax.bench.results import Journal
 from hybridinr_jax.bench.sets import FrameSet, generated, scratch
 from hybridinr_jax.bench.variants import Variant
 from hybridinr_jax.configs import presets
-from hybridinr_jax.geometry.model import named
+from hybridinr_jax.signals.model import named
 
 FURTHER_FRAMES = 8
 QUICK_PRESETS = "fast", "default"  # The others take too long to encode more than once.
-WARM_UP_POINTS, WARM_UP_STEPS = 100_000, 128  # enough for overfitting and for lanes to run
+WARM_UP_POINTS, WARM_UP_STEPS = 100_000, 128  # enough for overfitting and for substreams to run
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ def _point(frames: FrameSet, variant: Variant, steps: int) -> Point:
 
 
 def _estimated_bits(frames: FrameSet, variant: Variant) -> float:
-    from hybridinr_jax.training.estimate import estimate
+    from hybridinr_jax.pretraining.estimate import estimate
 
     assert variant.model
     bits, size = 0.0, variant.config.gopc

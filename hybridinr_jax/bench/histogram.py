@@ -12,11 +12,11 @@ from hybridinr_jax.bench.results import Run, newest
 from hybridinr_jax.bench.sets import FrameSet, scratch
 from hybridinr_jax.bench.variants import Variant, check_stream
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.geometry import enhancement
-from hybridinr_jax.geometry.model import Model, shipped
+from hybridinr_jax.format import records
+from hybridinr_jax.format.container import reading
 from hybridinr_jax.kernels.program import LOGIT_ONE
-from hybridinr_jax.stream import records
-from hybridinr_jax.stream.container import reading
+from hybridinr_jax.signals import enhancement
+from hybridinr_jax.signals.model import Model, shipped
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def _first_enhancement(stream: Path) -> tuple[Model, bytes]:
         for _, record in reader.all_records():
             if isinstance(record, records.Refiner) and record.enhancement:
                 model = shipped(record.model_hash) or Model.from_bytes(
-                    reader.record(record.number - record.model, records.Model).weights
+                    reader.record(record.number - record.model, records.EmbeddedModel).weights
                 )
                 return model, record.enhancement
     raise CodecError("no enhancement paid for itself; give more frames, or a preset that overfits for longer")

@@ -13,7 +13,7 @@ from hybridinr_jax.bench.machine import Cost, time_call, time_codec
 from hybridinr_jax.bench.markdown import figure, table
 from hybridinr_jax.bench.results import Run, newest
 from hybridinr_jax.bench.sets import FrameSet, generated, hills, scratch, write_ply
-from hybridinr_jax.geometry.octree import morton_order
+from hybridinr_jax.signals.occupancy.octree import morton_order
 
 SMALL_POINTS = 1000
 OVERFIT_SECONDS = 20  # for the large cloud, whose memory does not depend on it

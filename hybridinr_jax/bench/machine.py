@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.stream.workers import all_cores
+from hybridinr_jax.jobs.workers import all_cores
 
 VECTOR_FEATURES = ("avx2", "avx512_vnni", "avx_vnni", "asimd", "asimddp")
 AVX2_ONLY = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2"}

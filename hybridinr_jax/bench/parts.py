@@ -16,9 +16,9 @@ from hybridinr_jax.bench.results import Run, newest
 from hybridinr_jax.bench.sets import FrameSet, scratch
 from hybridinr_jax.bench.steps import profile_both
 from hybridinr_jax.bench.variants import Variant, coded_octrees
-from hybridinr_jax.geometry.octree import Octree
-from hybridinr_jax.geometry.walk import TileCodec
 from hybridinr_jax.kernels.program import Conv, Program
+from hybridinr_jax.signals.occupancy.octree import Octree
+from hybridinr_jax.signals.occupancy.walk import TileCodec
 
 SCALES = "scale 0", "scale 1", "scales 2 and up"  # The paper counts from the finest.
 PRIOR, ENHANCEMENT, REST = "prior", "enhancement", "all else"

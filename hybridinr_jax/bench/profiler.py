@@ -11,7 +11,7 @@ from typing import Any
 from unittest import mock
 
 import hybridinr_jax
-from hybridinr_jax.stream import coding
+from hybridinr_jax.jobs import coding
 
 FILES, PACKING, OCTREE, NEIGHBOURS, CONTEXT = (
     "files",
@@ -23,15 +23,19 @@ FILES, PACKING, OCTREE, NEIGHBOURS, CONTEXT = (
 NETWORK, CHECKSUMS, OVERFITTING, REST = "network and range coder", "checksums", "overfitting", "all else"
 # How the paths of each step's files begin. Time in any other file goes to the step that called it.
 STEPS = {
-    FILES: ("files/", "stream/sources", "stream/extract"),
+    FILES: ("files/", "jobs/sources", "jobs/extract"),
     PACKING: ("packing/",),
-    OCTREE: ("geometry/octree",),
-    NEIGHBOURS: ("geometry/level", "geometry/nearest."),
-    CONTEXT: ("geometry/context", "geometry/nearest_context", "geometry/viewpoint"),
-    NETWORK: ("kernels/", "geometry/tail"),
-    CHECKSUMS: ("stream/checks",),
+    OCTREE: ("signals/occupancy/octree",),
+    NEIGHBOURS: ("signals/occupancy/level", "signals/occupancy/nearest."),
+    CONTEXT: (
+        "signals/occupancy/context",
+        "signals/occupancy/nearest_context",
+        "signals/occupancy/viewpoint",
+    ),
+    NETWORK: ("kernels/", "signals/occupancy/tail"),
+    CHECKSUMS: ("format/checks",),
     OVERFITTING: (),
-    REST: ("api", "stream/", "geometry/"),
+    REST: ("api", "jobs/", "format/", "signals/"),
 }
 
 

@@ -16,10 +16,10 @@ from hybridinr_jax.bench.markdown import MISSING, figure, table
 from hybridinr_jax.bench.results import Run, newest
 from hybridinr_jax.bench.sets import FrameSet, scratch
 from hybridinr_jax.bench.variants import Variant, check_stream, coded_octrees
-from hybridinr_jax.geometry import nearest
 from hybridinr_jax.kernels.coder import Coder
 from hybridinr_jax.kernels.jit import compiled
 from hybridinr_jax.kernels.vector import TILE, dot, load_tile, store
+from hybridinr_jax.signals.occupancy import nearest
 
 POINT_BYTES = 12  # three cells or coordinates
 COPY_BYTES = 128 << 20  # beyond any cache

@@ -10,12 +10,12 @@ from ml_collections import ConfigDict
 from hybridinr_jax import api
 from hybridinr_jax.bench.sets import FrameSet, scratch
 from hybridinr_jax.configs import presets
-from hybridinr_jax.geometry import octree
-from hybridinr_jax.geometry.model import SUFFIX, load
-from hybridinr_jax.geometry.walk import TileCodec
-from hybridinr_jax.stream.records import Frame
-from hybridinr_jax.stream.summary import Info
-from hybridinr_jax.training.runs import FLOATS
+from hybridinr_jax.format.records import Frame
+from hybridinr_jax.format.summary import Info
+from hybridinr_jax.pretraining.runs import FLOATS
+from hybridinr_jax.signals.model import SUFFIX, load
+from hybridinr_jax.signals.occupancy import octree
+from hybridinr_jax.signals.occupancy.walk import TileCodec
 
 
 @dataclass(frozen=True)

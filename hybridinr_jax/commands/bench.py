@@ -147,7 +147,7 @@ def tb_rate(journal: Journal) -> None:
 
 def tables(pages: list[Path]) -> None:
     from hybridinr_jax.bench import kinds, markdown
-    from hybridinr_jax.stream import outputs
+    from hybridinr_jax.jobs import outputs
 
     (folder := Path(FLAGS.output)).stat()
     found = kinds.all_tables(folder)

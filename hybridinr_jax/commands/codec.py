@@ -13,10 +13,10 @@ from absl import flags
 from hybridinr_jax import api
 from hybridinr_jax.commands import terminal, wording
 from hybridinr_jax.errors import CodecError
+from hybridinr_jax.format.names import printable
+from hybridinr_jax.format.summary import Extracted, Info
+from hybridinr_jax.jobs import outputs
 from hybridinr_jax.packing.types import Box
-from hybridinr_jax.stream import outputs
-from hybridinr_jax.stream.names import printable
-from hybridinr_jax.stream.summary import Extracted, Info
 
 USAGE = """
 HybridINR: lossless compression of point clouds.

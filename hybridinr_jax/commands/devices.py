@@ -77,16 +77,17 @@ def _hardware() -> str:
 
 
 def _results() -> Iterator[Result]:
-    from hybridinr_jax.geometry import model, octree
-    from hybridinr_jax.geometry.walk import TileCodec
-    from hybridinr_jax.kernels import backends, races
+    from hybridinr_jax.kernels import autotune, backends
+    from hybridinr_jax.signals import model
+    from hybridinr_jax.signals.occupancy import octree
+    from hybridinr_jax.signals.occupancy.walk import TileCodec
 
     models = (
         list(map(model.named, FLAGS.models)) if FLAGS.models else [*map(model.named, model.shipped_names())]
     )
     yield from (Result("known answer", name, backends.fault_of(name)) for name in FLAGS.backends)
     names = [name for name in FLAGS.backends if not backends.fault_of(name)]
-    tree = octree.build(races.rolling_surface(TILE_POINTS))
+    tree = octree.build(autotune.rolling_surface(TILE_POINTS))
     for own in models:
         payload = TileCodec(own, backend="cpu").encode(tree)
         for name in names:
@@ -94,17 +95,17 @@ def _results() -> Iterator[Result]:
             same = (
                 codec.encode(tree) == payload and (codec.decode(payload, tree.points) == tree.cells()).all()
             )
-            seconds = races.decoding_seconds(own.program, codec.backend, FLAGS.nodes) if same else math.inf
+            seconds = autotune.decoding_seconds(own.program, codec.backend, FLAGS.nodes) if same else math.inf
             yield Result.timed(f"decode with the model {own.name}", name, seconds)
     yield from _convolutions([name for name in names if name != "cpu"])
 
 
 def _convolutions(names: list[str]) -> Iterator[Result]:
-    from hybridinr_jax.kernels import pallas_conv, races, sparse_conv
+    from hybridinr_jax.kernels import autotune, pallas_conv, sparse_conv
 
     rivals = {"xla": sparse_conv.sparse_conv, "pallas": pallas_conv.sparse_conv(pallas_conv.Target.here())}
     for width in CONV_WIDTHS:
-        times = {name: races.conv_seconds(rivals[name], FLAGS.nodes, width) for name in names}
+        times = {name: autotune.conv_seconds(rivals[name], FLAGS.nodes, width) for name in names}
         for index, way in enumerate(("forward", "both ways")):
             for name in names:
                 yield Result.timed(f"sparse convolution, {width} channels, {way}", name, times[name][index])

@@ -15,8 +15,8 @@ from typing import NoReturn
 from absl import flags
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.stream.names import printable
-from hybridinr_jax.stream.outputs import describe
+from hybridinr_jax.format.names import printable
+from hybridinr_jax.jobs.outputs import describe
 
 _M_TOP_PAD, _M_MMAP_THRESHOLD = -2, -3  # from malloc.h
 

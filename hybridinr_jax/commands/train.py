@@ -67,8 +67,8 @@ def _train(config: "ConfigDict") -> None:
 
     from hybridinr_jax.kernels.backends import warn_of_unused_gpu
     from hybridinr_jax.models.export import NotExportable
-    from hybridinr_jax.training import pretrain, runs
-    from hybridinr_jax.training.data import Corpus
+    from hybridinr_jax.pretraining import pretrain, runs
+    from hybridinr_jax.pretraining.data import Corpus
 
     warn_of_unused_gpu()
     say = (lambda _: None) if FLAGS.quiet else terminal.note

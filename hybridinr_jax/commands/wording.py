@@ -2,8 +2,8 @@
 
 from dataclasses import asdict
 
-from hybridinr_jax.stream.names import printable, some
-from hybridinr_jax.stream.summary import Extracted, Info
+from hybridinr_jax.format.names import printable, some
+from hybridinr_jax.format.summary import Extracted, Info
 
 LISTED_ENTRIES = 20
 

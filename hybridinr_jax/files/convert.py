@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import records
+from hybridinr_jax.files import structs
 from hybridinr_jax.files.cloud import Cloud, Extras, Holds
 
 PRECISION = "precision"  # the name that allows rounding
@@ -77,7 +77,7 @@ def _on_grid(positions: np.ndarray, rounding: bool) -> Cloud | None:
     if not np.isfinite(positions).all():
         raise CodecError("LAS and LAZ cannot hold NaN or infinite coordinates; choose another format")
     values = positions.astype(np.float64)
-    if records.exactly(positions, ["f8"]) is not None:
+    if structs.exactly(positions, ["f8"]) is not None:
         for scale in DECIMAL_SCALES + BINARY_SCALES:
             few = values[:1000]
             if _holds(_cells(few, scale), few) and _holds(grid := _cells(values, scale), values):
@@ -100,7 +100,7 @@ def fit(
     def typed(values: np.ndarray) -> np.ndarray | None:
         if holds.labels and values.dtype.kind in "UT":
             return values
-        exact = records.exactly(values, holds.types)
+        exact = structs.exactly(values, holds.types)
         if exact is None and PRECISION in drop and values.dtype.kind in "iuf":
             with np.errstate(over="ignore"):
                 return values.astype(holds.types[-1])
@@ -124,5 +124,5 @@ def fit(
     lost += ["comments"] * bool(comments and not holds.comments) + [PRECISION] * (geometry is None)
     if lost or geometry is None:
         raise CodecError(f"{target} cannot hold {remedy(lost)}")
-    names = records.unique([*"xyz", *(re.sub(r'[\s,;"\0]+', "_", name) for name in held)])[3:]
+    names = structs.unique([*"xyz", *(re.sub(r'[\s,;"\0]+', "_", name) for name in held)])[3:]
     return replace(geometry, attributes=dict(zip(names, held.values(), strict=True))), comments

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import records
+from hybridinr_jax.files import structs
 from hybridinr_jax.files.cloud import Buffer, NotACloud, ReadOptions
 
 SAMPLE_BYTES = 1 << 18
@@ -215,7 +215,7 @@ def detect(data: Buffer, format: str, options: ReadOptions) -> Dialect:
         _refuse_doubtful(lines, rows, delimiter, format, usual)
         axis_in = dict(zip(usual.numeric, "xyz", strict=False))
         names = [axis_in.get(index, "") for index in range(usual.width)]
-    if (last := max(names.index(axis) for axis in records.axes(names))) >= usual.width:
+    if (last := max(names.index(axis) for axis in structs.axes(names))) >= usual.width:
         raise CodecError(
             f"{names[last]} would be column {last + 1}, but rows have {usual.width}; check --columns"
         )

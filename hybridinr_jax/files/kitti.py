@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import records
+from hybridinr_jax.files import structs
 from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, NotACloud, ReadOptions
 
 HOLDS = Holds(("f4",), names=("intensity", "ring"))
@@ -15,18 +15,18 @@ NUSCENES = [*KITTI, "ring"]
 
 
 def _record(names: Sequence[str]) -> np.dtype:
-    return records.flat((name, "<f4") for name in names)
+    return structs.flat((name, "<f4") for name in names)
 
 
 def _names(data: Buffer, options: ReadOptions) -> list[str]:
     if options.columns is not None:
         width = len(options.names) or int(options.columns)
-        records.check_width(width)
+        structs.check_width(width)
         if width < 3 or len(data) % (4 * width):
             raise CodecError(
                 f"its {len(data):,} bytes are not rows of {width} float32 with x, y, z; check --columns"
             )
-        return options.names or records.numbered(NUSCENES if width in (4, 5) else "xyz", width)
+        return options.names or structs.numbered(NUSCENES if width in (4, 5) else "xyz", width)
     fits = [names for names in (KITTI, NUSCENES) if len(data) % (4 * len(names)) == 0]
     if not fits:
         raise NotACloud("its size fits neither 4 float32 a point (KITTI) nor 5 (nuScenes); give --columns=N")
@@ -41,13 +41,13 @@ def _names(data: Buffer, options: ReadOptions) -> list[str]:
 
 def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
     record = _record(_names(data, options))
-    cloud = records.read(data, 0, len(data) // record.itemsize, record)
-    names = list(records.fields(record))
+    cloud = structs.read(data, 0, len(data) // record.itemsize, record)
+    names = list(structs.fields(record))
     return replace(cloud, layout=Layout(format, b"" if names == KITTI else ",".join(names).encode()))
 
 
 def write(cloud: Cloud, format: str) -> Iterator[Buffer]:
-    return records.write(
+    return structs.write(
         cloud, _record(cloud.layout.data.decode().split(",") if cloud.layout.data else KITTI)
     )
 
@@ -71,4 +71,4 @@ def extras(cloud: Cloud) -> Extras:
 
 def export(cloud: Cloud, format: str, comments: Sequence[bytes]) -> Iterator[Buffer]:
     cloud = replace(cloud, attributes={name.lower(): column for name, column in cloud.attributes.items()})
-    return records.write(cloud, _record(NUSCENES if "ring" in cloud.attributes else KITTI))
+    return structs.write(cloud, _record(NUSCENES if "ring" in cloud.attributes else KITTI))

@@ -13,12 +13,12 @@ import xxhash
 from msgspec import msgpack
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import convert, laz, records
+from hybridinr_jax.files import convert, laz, structs
 from hybridinr_jax.files import las_header as at
 from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, ReadOptions
 from hybridinr_jax.files.las_header import Shell
 
-HOLDS = Holds(records.NUMBER_TYPES, gridded=True)
+HOLDS = Holds(structs.NUMBER_TYPES, gridded=True)
 _EXTRA_BYTES = (b"LASF_Spec", 4)
 
 
@@ -45,7 +45,7 @@ def _point_format(shell: Shell) -> laspy.PointFormat:
 
 
 def _record(shell: Shell) -> np.dtype:
-    return records.flat(records.fields(_point_format(shell).dtype()).items())
+    return structs.flat(structs.fields(_point_format(shell).dtype()).items())
 
 
 def _corners(cloud: Cloud) -> np.ndarray:
@@ -62,7 +62,7 @@ def _extent(cloud: Cloud) -> int:
 
 def _rows(cloud: Cloud, shell: Shell) -> int:
     digest = xxhash.xxh3_64()
-    for piece in records.write(cloud, _record(shell)):
+    for piece in structs.write(cloud, _record(shell)):
         digest.update(piece)
     return digest.intdigest()
 
@@ -72,9 +72,9 @@ def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
     record, chunks = _record(shell), list[int]()
     if shell.is_compressed:
         rows, chunks, end = laz.decompress(data, shell)
-        cloud = records.read(rows, 0, shell.count, record)
+        cloud = structs.read(rows, 0, shell.count, record)
     else:
-        cloud = records.read(data, len(shell.head), shell.count, record)
+        cloud = structs.read(data, len(shell.head), shell.count, record)
         end = len(shell.head) + shell.count * record.itemsize
     transform = shell[at.SCALE_AND_OFFSET]
     if not np.isfinite(transform).all() or 0 in transform[:3]:
@@ -128,7 +128,7 @@ def write(cloud: Cloud, format: str) -> Iterator[Buffer]:
         yield points
     else:
         yield shell.head_before(len(cloud) * record.itemsize)
-        yield from records.write(cloud, record)
+        yield from structs.write(cloud, record)
     yield shell.tail
 
 
@@ -152,7 +152,7 @@ def plain(cloud: Cloud) -> Cloud:
     if cloud.attributes:
         shell = _details(cloud).shell
         point_format = _point_format(shell)
-        rows = np.frombuffer(b"".join(records.write(cloud, _record(shell))), point_format.dtype())
+        rows = np.frombuffer(b"".join(structs.write(cloud, _record(shell))), point_format.dtype())
         points = laspy.PackedPointRecord(rows, point_format)
         for name in list(point_format.dimension_names)[3:]:
             values = np.asarray(points[name])
@@ -168,11 +168,11 @@ def extras(cloud: Cloud) -> Extras:
     names = sorted({"crs" if record.is_crs else "vlrs" for record in found})
     loose = shell.tail[: shell[at.EVLRS_START] - 1] if shell.evlrs else shell.tail
     # Fewer bytes than a point takes are the empty table of chunks in a LAZ file of no points.
-    return Extras(others=(*names, *(records.trailer(loose) if len(loose) >= shell[at.RECORD_SIZE] else ())))
+    return Extras(others=(*names, *(structs.trailer(loose) if len(loose) >= shell[at.RECORD_SIZE] else ())))
 
 
 def _fits(dimension: laspy.DimensionInfo, column: np.ndarray) -> bool:
-    values = records.exactly(column, [dimension.dtype or np.uint8])
+    values = structs.exactly(column, [dimension.dtype or np.uint8])
     return values is not None and (dimension.dtype is not None or values.max(initial=0) <= dimension.max)
 
 
@@ -183,7 +183,7 @@ def export(cloud: Cloud, format: str, comments: Sequence[bytes]) -> Iterator[Buf
     header.scales, header.offsets = np.array(cloud.scale), np.array(cloud.offset)
     header.global_encoding.wkt = True  # these point formats require it
     standard = {dimension.name: dimension for dimension in header.point_format.dimensions}
-    taken = {*standard, *records.fields(header.point_format.dtype())}
+    taken = {*standard, *structs.fields(header.point_format.dtype())}
     columns, extra = dict(zip("XYZ", cloud.positions.T, strict=True)), list[laspy.ExtraBytesParams]()
     for name, column in cloud.attributes.items():
         dimension = standard.get(name.lower())

@@ -9,7 +9,7 @@ import lazrs
 import numpy as np
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import records
+from hybridinr_jax.files import structs
 from hybridinr_jax.files.cloud import Buffer, Cloud
 from hybridinr_jax.files.las_header import RECORD_SIZE, Record, Shell, laszip_record
 
@@ -60,7 +60,7 @@ def _chunk_table(data: Buffer, shell: Shell, vlr: lazrs.LazVlr) -> tuple[list[tu
     if (present := sum(points for points, _ in chunks)) != shell.count or sum(
         n for _, n in chunks
     ) > at - start:
-        raise records.cut_short(shell.count, min(present, shell.count - 1))
+        raise structs.cut_short(shell.count, min(present, shell.count - 1))
     if max((points for points, _ in chunks), default=0) * vlr.item_size() > MAX_CHUNK_BYTES:
         raise CodecError("one of its chunks claims more than 1 GiB of points, which is the limit")
     return chunks, at + table.tell()
@@ -119,7 +119,7 @@ def compress(cloud: Cloud, record: np.dtype, shell: Shell, counts: Sequence[int]
         ends = np.cumsum([0, *sizes]).tolist()
         for batch in _batches(sizes):
             chunks = [
-                b"".join(records.write(cloud, record, *ends[i : i + 2]))
+                b"".join(structs.write(cloud, record, *ends[i : i + 2]))
                 for i in range(batch.start, batch.stop)
             ]
             if counts:

@@ -18,7 +18,7 @@ from hybridinr_jax.files.numerals import (
     SHORTEST64,
     SIGNIFICANT,
 )
-from hybridinr_jax.files.records import NUMBER_TYPES
+from hybridinr_jax.files.structs import NUMBER_TYPES
 
 MAX_DECIMALS = 30
 

@@ -12,10 +12,10 @@ from msgspec import msgpack
 from numpy.lib import format as npy_format
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import records
+from hybridinr_jax.files import structs
 from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, NotACloud, ReadOptions
 
-HOLDS = Holds(("?", *records.NUMBER_TYPES), packed_colours=True)
+HOLDS = Holds(("?", *structs.NUMBER_TYPES), packed_colours=True)
 MAX_UNNAMED = 64  # a wider array is more likely an image or a table of features
 
 
@@ -60,22 +60,22 @@ class Header:
     def record(self, names: Sequence[str]) -> np.dtype:
         """Fields that are not numbers, and padding, take a column for each byte."""
         if not self.dtype.names:
-            return records.flat((name, self.dtype) for name in names)
+            return structs.flat((name, self.dtype) for name in names)
         fields = []
         for name, kind, *shape in self.dtype.descr:
             dtype = np.dtype([("", kind, *shape)])[0]
             fields.append(
                 (name or "_", dtype if _is_numeric(dtype) else np.dtype((np.uint8, (dtype.itemsize,))))
             )
-        return records.flat(fields)
+        return structs.flat(fields)
 
 
 def _parse(data: Buffer) -> Header:
-    stream = io.BytesIO(data[: records.CHUNK_BYTES])
+    stream = io.BytesIO(data[: structs.CHUNK_BYTES])
     try:
         old = npy_format.read_magic(stream) == (1, 0)
         read_header = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
-        header = Header(*read_header(stream, max_header_size=records.CHUNK_BYTES), stream.tell())
+        header = Header(*read_header(stream, max_header_size=structs.CHUNK_BYTES), stream.tell())
     except (SyntaxError, TypeError, ValueError, tokenize.TokenError):
         raise CodecError("its header is not that of a .npy file") from None
     numbers = header.dtype.kind in "iuf" and len(header.shape) in (2, 3) and header.width >= 3
@@ -95,14 +95,14 @@ def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
             f"in its shape {header.shape}, rows or columns may be the points; "
             "save it with a row for each point, or give --columns=x,y,z if it has"
         )
-    records.check_width(header.width)
-    names = [] if header.dtype.names else records.numbered(options.names or "xyz", header.width)
+    structs.check_width(header.width)
+    names = [] if header.dtype.names else structs.numbered(options.names or "xyz", header.width)
     record = header.record(names)
     if header.planar:
-        planes = records.view(data, header.size, header.count, record).view(header.dtype)
-        cloud = records.to_cloud(dict(zip(names, planes.reshape(len(names), header.count), strict=True)))
+        planes = structs.view(data, header.size, header.count, record).view(header.dtype)
+        cloud = structs.to_cloud(dict(zip(names, planes.reshape(len(names), header.count), strict=True)))
     else:
-        cloud = records.read(data, header.size, header.count, record)
+        cloud = structs.read(data, header.size, header.count, record)
     details = Details(
         bytes(data[: header.size]), names, bytes(data[header.size + len(cloud) * record.itemsize :])
     )
@@ -129,10 +129,10 @@ def write(cloud: Cloud, format: str) -> Iterator[Buffer]:
     shape = (len(cloud),) if header.dtype.names else (len(cloud), header.width)
     yield details.header if whole else _new_header(header.dtype, shape)
     if header.planar and whole:
-        columns = records.to_columns(cloud, details.names)
+        columns = structs.to_columns(cloud, details.names)
         yield from (columns[name].astype(header.dtype).view(np.uint8).data for name in details.names)
     else:
-        yield from records.write(cloud, header.record(details.names))
+        yield from structs.write(cloud, header.record(details.names))
     yield details.after
 
 
@@ -149,25 +149,25 @@ def plain(cloud: Cloud) -> Cloud:
     details = _details(cloud)
     if not details or not (header := _parse(details.header)).dtype.names:
         return cloud
-    rows = np.frombuffer(b"".join(records.write(cloud, header.record([]))), header.dtype)
+    rows = np.frombuffer(b"".join(structs.write(cloud, header.record([]))), header.dtype)
     columns: dict[str, np.ndarray] = {}
-    for name, dtype in records.fields(header.dtype).items():
-        names = records.fields(records.flat([(name, dtype)]))
+    for name, dtype in structs.fields(header.dtype).items():
+        names = structs.fields(structs.flat([(name, dtype)]))
         columns |= dict(zip(names, rows[name].reshape(len(rows), len(names)).T, strict=True))
-    return records.to_cloud(columns)
+    return structs.to_cloud(columns)
 
 
 def extras(cloud: Cloud) -> Extras:
     details = _details(cloud)
-    return Extras(others=("grid",) * cloud.layout.pinned + records.trailer(details.after if details else b""))
+    return Extras(others=("grid",) * cloud.layout.pinned + structs.trailer(details.after if details else b""))
 
 
 def export(cloud: Cloud, format: str, comments: Sequence[bytes]) -> Iterator[Buffer]:
     """Positions alone are an [N, 3] array; with attributes they are records, which keep names and types."""
-    record = records.record_of(cloud)
+    record = structs.record_of(cloud)
     if not "".join(cloud.attributes).isascii():
         raise CodecError(".npy is written with ASCII names only; choose another format, or --drop the others")
     yield (
         _new_header(record, (len(cloud),)) if cloud.attributes else _new_header(record["x"], (len(cloud), 3))
     )
-    yield from records.write(cloud, record)
+    yield from structs.write(cloud, record)

@@ -11,11 +11,11 @@ import numpy as np
 from msgspec import msgpack
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import records, spelling
+from hybridinr_jax.files import spelling, structs
 from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, ReadOptions
 from hybridinr_jax.files.spelling import Table
 
-HOLDS = Holds(records.NUMBER_TYPES, comments=True, packed_colours=True)
+HOLDS = Holds(structs.NUMBER_TYPES, comments=True, packed_colours=True)
 
 _DATA = re.compile(rb"(?im)^[ \t]*DATA[ \t]+(ascii|binary|binary_compressed)[ \t]*(\r?\n|\Z)")
 _SIZES = struct.Struct("<II")  # before compressed data: its bytes, and the bytes that it expands to
@@ -34,7 +34,7 @@ class Header:
 
     @property
     def record(self) -> np.dtype:
-        return records.flat(self.fields)
+        return structs.flat(self.fields)
 
     @property
     def planes(self) -> np.dtype:
@@ -61,7 +61,7 @@ def _parse(header: bytes) -> Header:
         )
         fields = []
         for name, kind, size, count in zip(names, *given, strict=True):
-            if (code := kind.lower() + size) not in records.NUMBER_TYPES:
+            if (code := kind.lower() + size) not in structs.NUMBER_TYPES:
                 raise ValueError
             fields.append((name, np.dtype((f"<{code}", (int(count),)))))
         height = int(words.get("HEIGHT", "1")[0])
@@ -84,11 +84,11 @@ def _decompress(data: Buffer, start: int, header: Header) -> tuple[Buffer, int]:
     start += _SIZES.size
     present = min(size, max(min(packed, len(data) - start), 0) * _MAX_EXPANSION) // stride
     if header.points > present:
-        raise records.cut_short(header.points, present)
+        raise structs.cut_short(header.points, present)
     try:
         planes = lzf.decompress(bytes(data[start : start + packed]), header.points * stride)
         rows, at = np.empty(header.points, header.planes), 0
-        for name, dtype in records.fields(header.planes).items():
+        for name, dtype in structs.fields(header.planes).items():
             rows[name] = np.frombuffer(planes, dtype, len(rows), at)
             at += dtype.itemsize * len(rows)
     except (TypeError, ValueError):
@@ -97,36 +97,36 @@ def _decompress(data: Buffer, start: int, header: Header) -> tuple[Buffer, int]:
 
 
 def _compress(cloud: Cloud, header: Header) -> bytes:
-    rows = np.frombuffer(b"".join(records.write(cloud, header.record)), header.planes)
-    planes = b"".join(rows[name].copy().tobytes() for name in records.fields(header.planes))
+    rows = np.frombuffer(b"".join(structs.write(cloud, header.record)), header.planes)
+    planes = b"".join(rows[name].copy().tobytes() for name in structs.fields(header.planes))
     packed = lzf.compress(planes, len(planes) + len(planes) // 16 + 64)
     return _SIZES.pack(len(packed), len(planes)) + packed
 
 
 def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
-    found = _DATA.search(data, 0, records.MAX_HEADER_BYTES)
+    found = _DATA.search(data, 0, structs.MAX_HEADER_BYTES)
     if not found:
         raise CodecError("its header has no DATA line, so it is not a PCD file, or it is cut short")
     start, text = found.end(), None
     header = _parse(bytes(data[:start]))
-    records.axes(records.fields(header.record))
+    structs.axes(structs.fields(header.record))
     if header.encoding == "ascii":
         from hybridinr_jax.files import table  # loads Numba
 
-        printed = records.flat(field for field in header.fields if field[0] != "_")  # padding is not printed
+        printed = structs.flat(field for field in header.fields if field[0] != "_")  # padding is not printed
         cloud, text, end = table.read_declared(data, start, header.points, printed)
     elif header.encoding == "binary":
-        cloud = records.read(data, start, header.points, header.record)
+        cloud = structs.read(data, start, header.points, header.record)
         end = start + header.points * header.record.itemsize
     else:
         rows, end = _decompress(data, start, header)
-        cloud = records.read(rows, 0, header.points, header.record)
+        cloud = structs.read(rows, 0, header.points, header.record)
     details = Details(bytes(data[:start]), text, bytes(data[end:]))
     return replace(cloud, layout=Layout(format, msgpack.encode(details), pinned=header.organised))
 
 
 def _new_header(count: int, record: np.dtype, encoding: str, comments: Sequence[bytes] = ()) -> bytes:
-    fields = records.fields(record)
+    fields = structs.fields(record)
     lines = [
         "VERSION 0.7",
         f"FIELDS {' '.join(fields)}",
@@ -144,7 +144,7 @@ def _details(cloud: Cloud) -> Details:
         return details
     if details.text:
         return details._replace(header=_new_header(len(cloud), details.text.record, "ascii"))
-    return details._replace(header=_new_header(len(cloud), records.record_of(cloud), "binary"))
+    return details._replace(header=_new_header(len(cloud), structs.record_of(cloud), "binary"))
 
 
 def write(cloud: Cloud, format: str) -> Iterator[Buffer]:
@@ -159,7 +159,7 @@ def write(cloud: Cloud, format: str) -> Iterator[Buffer]:
 
         yield from table.write(cloud, text)
     elif header.encoding == "binary":
-        yield from records.write(cloud, header.record)
+        yield from structs.write(cloud, header.record)
     elif len(cloud):
         yield _compress(cloud, header)
     yield after
@@ -187,10 +187,10 @@ def extras(cloud: Cloud) -> Extras:
     details = _details(cloud)
     header = _parse(details.header)
     others = ("grid",) * header.organised + ("viewpoint",) * header.has_viewpoint
-    return Extras(header.comments, others + records.trailer(details.after))
+    return Extras(header.comments, others + structs.trailer(details.after))
 
 
 def export(cloud: Cloud, format: str, comments: Sequence[bytes]) -> Iterator[Buffer]:
-    record = records.record_of(cloud)
+    record = structs.record_of(cloud)
     yield _new_header(len(cloud), record, "binary", comments)
-    yield from records.write(cloud, record)
+    yield from structs.write(cloud, record)

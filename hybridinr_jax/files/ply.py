@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec import msgpack
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import convert, ply_header, records, spelling
+from hybridinr_jax.files import convert, ply_header, spelling, structs
 from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, ReadOptions
 from hybridinr_jax.files.ply_header import Element
 from hybridinr_jax.files.spelling import Table
@@ -37,7 +37,7 @@ def _skip(data: Buffer, start: int, element: Element, is_text: bool) -> int:
         return table.skip(data, start, element.count, what)
     least = sum((p.dtype if p.length is None else p.length).itemsize for p in element.properties)
     if least * element.count > len(data) - start:
-        raise records.cut_short(element.count, (len(data) - start) // least, what)
+        raise structs.cut_short(element.count, (len(data) - start) // least, what)
     if not element.has_lists:
         return start + least * element.count
     from hybridinr_jax.files import ply_lists
@@ -58,16 +58,16 @@ def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
         # Columns after a list have no fixed place in a line, so they stay in its text.
         fixed = next((i for i, p in enumerate(vertex.properties) if p.length is not None), None)
         record = replace(vertex, properties=vertex.properties[:fixed]).record
-        records.axes(records.fields(record))
+        structs.axes(structs.fields(record))
         cloud, text, end = table.read_declared(data, start, vertex.count, record)
     elif vertex.has_lists:
         from hybridinr_jax.files import ply_lists
 
         end = _skip(data, start, vertex, False)
         scalars, lists = ply_lists.separate(data[start:end], vertex.count, vertex.properties)
-        cloud = records.read(scalars, 0, vertex.count, vertex.record)
+        cloud = structs.read(scalars, 0, vertex.count, vertex.record)
     else:
-        cloud = records.read(data, start, vertex.count, vertex.record)
+        cloud = structs.read(data, start, vertex.count, vertex.record)
         end = start + vertex.count * vertex.record.itemsize
     details = Details(bytes(data[:size]), text, bytes(data[size:start]), bytes(data[end:]), lists)
     if details == Details(_usual_header(cloud, text), text):  # a small frame would feel its bytes
@@ -82,7 +82,7 @@ def _layout(details: Details, pinned: bool = False) -> Layout:
 def _usual_header(cloud: Cloud, text: Table | None) -> bytes:
     if text:
         return ply_header.new(len(cloud), text.record, "ascii")
-    return ply_header.new(len(cloud), records.record_of(cloud))
+    return ply_header.new(len(cloud), structs.record_of(cloud))
 
 
 def _details(cloud: Cloud) -> Details:
@@ -106,10 +106,10 @@ def write(cloud: Cloud, format: str) -> Iterator[Buffer]:
     elif details.lists:
         from hybridinr_jax.files import ply_lists
 
-        scalars = b"".join(records.write(cloud, vertex.record))
+        scalars = b"".join(structs.write(cloud, vertex.record))
         yield ply_lists.interleave(scalars, details.lists, vertex.count, vertex.properties)
     else:
-        yield from records.write(cloud, vertex.record)
+        yield from structs.write(cloud, vertex.record)
     yield details.after
 
 
@@ -134,14 +134,14 @@ def extras(cloud: Cloud) -> Extras:
     details = _details(cloud)
     header = ply_header.parse(details.header)
     kept = (
-        [slot.name for slot in details.text.slots] if details.text else records.fields(header.vertex.record)
+        [slot.name for slot in details.text.slots] if details.text else structs.fields(header.vertex.record)
     )
-    after_lists = [name for name in records.fields(header.vertex.record) if name not in kept]
-    trailer = () if header.others else records.trailer(details.after)
+    after_lists = [name for name in structs.fields(header.vertex.record) if name not in kept]
+    trailer = () if header.others else structs.trailer(details.after)
     return Extras(tuple(header.comments), (*header.others, *after_lists, *trailer))
 
 
 def export(cloud: Cloud, format: str, comments: Sequence[bytes]) -> Iterator[Buffer]:
-    record = records.record_of(cloud)
+    record = structs.record_of(cloud)
     yield ply_header.new(len(cloud), record, comments=comments)
-    yield from records.write(cloud, record)
+    yield from structs.write(cloud, record)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import records
+from hybridinr_jax.files import structs
 from hybridinr_jax.files.cloud import Buffer, NotACloud
 
 NAMES = {"u1": "uchar", "i1": "char", "u2": "ushort", "i2": "short", "i4": "int", "u4": "uint"}
@@ -38,7 +38,7 @@ class Element:
 
     @property
     def record(self) -> np.dtype:
-        return records.flat((p.name, p.dtype) for p in self.properties if p.length is None)
+        return structs.flat((p.name, p.dtype) for p in self.properties if p.length is None)
 
 
 class Header(NamedTuple):
@@ -91,7 +91,7 @@ def size(data: Buffer) -> int:
     first = re.match(rb"(?i)(?:\xef\xbb\xbf)?ply[ \t]*(\r\n|\n|\r)", data)
     if not first:
         raise CodecError("it does not begin with 'ply', so it is not a PLY file")
-    end = _END.search(data, 0, records.MAX_HEADER_BYTES)
+    end = _END.search(data, 0, structs.MAX_HEADER_BYTES)
     if not end:
         raise CodecError("its header has no end_header line; the file is cut short or damaged")
     # Where lines end in CR alone, an LF after the header is the first byte of the data.
@@ -103,7 +103,7 @@ def new(
 ) -> bytes:
     lines = [b"ply", f"format {encoding} 1.0".encode(), *(b"comment " + line for line in comments)]
     lines.append(b"element vertex %d" % count)
-    for name, dtype in records.fields(record).items():
+    for name, dtype in structs.fields(record).items():
         lines.append(f"property {NAMES.get(dtype.str[1:], dtype.name)} {name}".encode())
     return b"\n".join([*lines, b"end_header\n"])
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hybridinr_jax.files import records
+from hybridinr_jax.files import structs
 from hybridinr_jax.files.cloud import Buffer
 from hybridinr_jax.files.ply_header import Property
 from hybridinr_jax.kernels.jit import compiled
@@ -40,7 +40,7 @@ def sizes(data: Buffer, start: int, count: int, properties: Sequence[Property], 
     result = np.empty((count, len(plan)), np.int64)
     rows = _measure(np.frombuffer(memoryview(data).toreadonly()[start:], np.uint8), np.array(plan), result)
     if rows < count:
-        raise records.cut_short(count, rows, what)
+        raise structs.cut_short(count, rows, what)
     return result
 
 

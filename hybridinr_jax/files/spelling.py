@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridinr_jax.files import records
+from hybridinr_jax.files import structs
 
 DEFAULT_SLOT = b"\0g\0\2"  # as printf's %g, with every digit
 
@@ -39,4 +39,4 @@ def uniform(slots: Sequence[Slot], delimiter: bytes) -> Table:
 
 def geometry_only(table: Table, delimiter: bytes = b" ") -> Table:
     slots = {slot.name: slot for slot in table.slots}
-    return uniform([slots[name]._replace(name=name.lower()) for name in records.axes(slots)], delimiter)
+    return uniform([slots[name]._replace(name=name.lower()) for name in structs.axes(slots)], delimiter)

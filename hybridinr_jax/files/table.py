@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import lines, notation, numerals, records, spelling
+from hybridinr_jax.files import lines, notation, numerals, spelling, structs
 from hybridinr_jax.files.cloud import Buffer, Cloud
 from hybridinr_jax.files.notation import Decimals, Stored
 from hybridinr_jax.files.numerals import COMMA, EMPTY, LABEL, NUMBER, POINT, SCALED, SHORTEST64, SPACE, WORD
@@ -58,7 +58,7 @@ def skip(data: Buffer, start: int, count: int, what: str) -> int:
     nowhere = np.empty((0, 1), np.int64), np.empty((0, 1), np.uint16)
     rows, _, _, end = lines.split(_array(data), start, SPACE, min(count, len(data)), *nowhere)
     if rows < count:
-        raise records.cut_short(count, rows, what)
+        raise structs.cut_short(count, rows, what)
     return end
 
 
@@ -66,8 +66,8 @@ def split(data: Buffer, start: int, delimiter: int, limit: int, width: int) -> C
     """Up to `limit` rows, with at least `width` columns."""
     text = _array(data)
     room = min(limit, lines.most_lines(text[start:]))
-    records.check_width(width)
-    if room * width > 2 * (len(text) - start) + records.CHUNK_BYTES:
+    structs.check_width(width)
+    if room * width > 2 * (len(text) - start) + structs.CHUNK_BYTES:
         raise CodecError(f"most of its lines lack most of its {width} columns, so it is not a table")
     starts, sizes = np.empty((room, width + 1), np.int64), np.empty((room, width + 1), np.uint16)
     rows, widest, longest, end = lines.split(text, start, delimiter, room, starts, sizes)
@@ -83,10 +83,10 @@ def split(data: Buffer, start: int, delimiter: int, limit: int, width: int) -> C
 
 def read_declared(data: Buffer, start: int, count: int, record: np.dtype) -> tuple[Cloud, Table, int]:
     """The rows that a PLY or PCD header declares, and where they end."""
-    types = records.fields(record)
+    types = structs.fields(record)
     cells = split(data, start, SPACE, count, len(types))
     if len(cells.starts) < count:
-        raise records.cut_short(count, len(cells.starts))
+        raise structs.cut_short(count, len(cells.starts))
     if not (present := cells.sizes[:, len(types) - 1]).all():
         place = cells.place(int(present.argmin()), len(types) - 1)
         raise CodecError(f"{place}; the file is cut short or damaged, so copy it again")
@@ -98,8 +98,8 @@ def read_declared(data: Buffer, start: int, count: int, record: np.dtype) -> tup
 
 def read(cells: Cells, names: Sequence[str], mark: int, declared: Sequence[str] = ()) -> tuple[Cloud, Table]:
     """Store the named columns. The rest of each line goes into its template."""
-    names = records.unique([SPELLING, *names])[1:] if SPELLING in names else names
-    axes = [names.index(axis) for axis in records.axes(names)]
+    names = structs.unique([SPELLING, *names])[1:] if SPELLING in names else names
+    axes = [names.index(axis) for axis in structs.axes(names)]
     coordinates = [cells.parse(column, mark) for column in axes]
     for column, parsed in zip(axes, coordinates, strict=True):
         if WORD in parsed.kinds:
@@ -155,7 +155,7 @@ def _find_templates(
 
 def exact(cloud: Cloud, delimiter: bytes) -> Table:
     """A table for plain columns, whose text any reader of doubles takes for the very same values."""
-    kinds = {name: column.dtype.kind for name, column in records.to_columns(cloud).items()}
+    kinds = {name: column.dtype.kind for name, column in structs.to_columns(cloud).items()}
     slots = [Slot(name, SHORTEST64 if kind == "f" else SCALED, 0, "") for name, kind in kinds.items()]
     return spelling.uniform(slots, delimiter)
 
@@ -164,8 +164,8 @@ def _columns(cloud: Cloud, table: Table) -> list[tuple[Slot, np.ndarray]]:
     """Each slot with its values. The cloud's scale, which --step may change, rules scaled positions."""
     names = [slot.name for slot in table.slots]
     columns, scales = (
-        records.to_columns(cloud, names),
-        dict(zip(records.axes(names), cloud.scale, strict=True)),
+        structs.to_columns(cloud, names),
+        dict(zip(structs.axes(names), cloud.scale, strict=True)),
     )
     result = []
     for slot in table.slots:
@@ -187,9 +187,9 @@ def write(cloud: Cloud, table: Table, only: int = -1) -> Iterator[Buffer]:
     if bounds[-1] != len(table.templates) or (len(cloud) and numbers.max() >= len(sizes)):
         raise ValueError("missing template")
     slots, columns = zip(*_columns(cloud, table), strict=True)
-    records.check_width(len(slots))
+    structs.check_width(len(slots))
     notations = np.array([(slot.notation, slot.digits) for slot in slots], np.int64)
-    room = records.CHUNK_BYTES + int(sizes.max(initial=0)) + numerals.MAX_PRINTED * len(slots)
+    room = structs.CHUNK_BYTES + int(sizes.max(initial=0)) + numerals.MAX_PRINTED * len(slots)
     for first in range(0, len(cloud), CHUNK_ROWS):
         rows, row = slice(first, first + CHUNK_ROWS), 0
         bits = np.stack([notation.as_bits(column[rows]) for column in columns])
@@ -237,13 +237,13 @@ def plain(cloud: Cloud, table: Table) -> Cloud:
         if slot.declared.startswith("f"):
             values = values.astype(np.float64, copy=False)
             narrow |= {slot.name: slot.declared} if _keeps_digits(stored, values, slot) else {}
-        elif slot.declared and (cast := records.exactly(values, [slot.declared])) is not None:
+        elif slot.declared and (cast := structs.exactly(values, [slot.declared])) is not None:
             values = cast
         columns[slot.name] = values
-    axes = set(records.axes(columns))
+    axes = set(structs.axes(columns))
     for name in narrow.keys() - (set() if axes <= narrow.keys() else axes):
         columns[name] = columns[name].astype(narrow[name])
-    return records.to_cloud(columns)
+    return structs.to_cloud(columns)
 
 
 def select(cells: Cells, rows: np.ndarray) -> Cells:

@@ -11,13 +11,13 @@ import numpy as np
 from msgspec import msgpack
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import dialect, records, spelling, table
+from hybridinr_jax.files import dialect, spelling, structs, table
 from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, ReadOptions
 from hybridinr_jax.files.numerals import EMPTY
 from hybridinr_jax.files.spelling import Table
 from hybridinr_jax.files.table import Cells
 
-HOLDS = Holds(tuple(code for code in records.NUMBER_TYPES if code != "u8"), labels=True)
+HOLDS = Holds(tuple(code for code in structs.NUMBER_TYPES if code != "u8"), labels=True)
 _COUNT_LINE = re.compile(rb"(?m)^(\xef\xbb\xbf)?[ \t]*(\d+)\s*\Z")  # the number of points, in .pts
 _SUMMARY = re.compile(rb"(?i)((grand |sub)?totals?|sum|average|mean):?")
 _FOOTER_ROWS = 3
@@ -52,14 +52,14 @@ def _points(cells: Cells, axes: list[int], mark: int, format: str) -> np.ndarray
 def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
     found = dialect.detect(data, format, options)
     cells = table.split(data, found.start, ord(found.delimiter), len(data), len(found.names))
-    names = records.numbered(found.names, cells.width)
-    points = _points(cells, [names.index(axis) for axis in records.axes(names)], ord(found.mark), format)
+    names = structs.numbered(found.names, cells.width)
+    points = _points(cells, [names.index(axis) for axis in structs.axes(names)], ord(found.mark), format)
     cells = table.select(cells, points)
     cloud, text = table.read(cells, names, ord(found.mark))
     before, after = bytes(data[: found.start]), bytes(data[cells.end :])
     counted = _COUNT_LINE.search(before) if format == "pts" else None
     if counted and int(counted[2]) > len(cloud):
-        raise records.cut_short(int(counted[2]), len(cloud))
+        raise structs.cut_short(int(counted[2]), len(cloud))
     lines = before.removeprefix(dialect.BYTE_ORDER_MARK).splitlines() + after.splitlines()
     notes = (
         sum(bool(line.strip(dialect.BLANKS.encode())) for line in lines) - bool(found.titles) - bool(counted)
@@ -79,7 +79,7 @@ def _first_line(cloud: Cloud, format: str) -> bytes:
         return b"%d\n" % len(cloud)
     titled = format == "csv" or (format == "txt" and cloud.attributes) or len(cloud) == 0
     return (
-        _delimiter(format).join(name.encode() for name in records.to_columns(cloud)) + b"\n"
+        _delimiter(format).join(name.encode() for name in structs.to_columns(cloud)) + b"\n"
         if titled
         else b""
     )
@@ -119,7 +119,7 @@ def extras(cloud: Cloud) -> Extras:
 
 def export(cloud: Cloud, format: str, comments: Sequence[bytes]) -> Iterator[Buffer]:
     yield _first_line(cloud, format)
-    columns = list(records.to_columns(cloud).values())
+    columns = list(structs.to_columns(cloud).values())
     if all(column.dtype.kind in "iuf" for column in columns):
         yield from table.write(cloud, table.exact(cloud, _delimiter(format)))
         return

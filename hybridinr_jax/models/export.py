@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.geometry.groups import GROUPS
 from hybridinr_jax.kernels import program
 from hybridinr_jax.kernels.program import SIGNED, WEIGHT_ONE, Earlier, Emit, Mul, Op, Program, limit_of
 from hybridinr_jax.models.hybrid import Hybrid, variables_of
-from hybridinr_jax.models.layers import Conv, Output, Signal
+from hybridinr_jax.models.layers import Activations, Conv, Output
+from hybridinr_jax.signals.occupancy.groups import GROUPS
 
 
 class NotExportable(CodecError):
@@ -32,13 +32,13 @@ class Recorder:
         self.groups = {name: Value(group) for name, group in GROUPS.items()}
         self.bits = [Value(Earlier(child)) for child in range(8)]
 
-    def context(self, name: str) -> Signal:
+    def context(self, name: str) -> Activations:
         return self.groups[name]
 
-    def earlier(self, child: int | None = None) -> Signal:
+    def earlier(self, child: int | None = None) -> Activations:
         return self.bits if child is None else self.bits[child]
 
-    def conv(self, layer: Conv, sources: tuple[Signal, ...], output: Output) -> Signal:
+    def conv(self, layer: Conv, sources: tuple[Activations, ...], output: Output) -> Activations:
         names = self.names[id(layer.weight)], self.names[id(layer.bias)]
         op = program.Conv((), *names, layer.taps, 0, layer.width, output.shift, output.bounds)
         if not layer.per_child:
@@ -48,7 +48,7 @@ class Recorder:
         )
         return [Value(replace(op, column=child * layer.width), view) for child, view in enumerate(views)]
 
-    def mul(self, a: Signal, b: Signal) -> Signal:
+    def mul(self, a: Activations, b: Activations) -> Activations:
         return Value(Mul((0, 0), a.op.width, SIGNED), (a, b))
 
 

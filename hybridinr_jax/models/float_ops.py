@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hybridinr_jax.geometry.groups import GROUPS
+from hybridinr_jax.kernels.autotune import quickest_conv
 from hybridinr_jax.kernels.program import LOGIT, LOGIT_ONE, ONE, WEIGHT_ONE, Input, limit_of, rows_of
-from hybridinr_jax.kernels.races import quickest_conv
 from hybridinr_jax.kernels.xla import unpack
-from hybridinr_jax.models.layers import Conv, Output, Signal
+from hybridinr_jax.models.layers import Activations, Conv, Output
 from hybridinr_jax.models.products import dense
 from hybridinr_jax.models.sample import Sample
+from hybridinr_jax.signals.occupancy.groups import GROUPS
 
 CAUSAL = np.triu(np.ones((8, 8), np.float32), 1)  # [bit, child]: whether the child may see the bit
 
@@ -72,14 +72,14 @@ class FloatOps:
         self.rows = rows_of(inputs)
         self.bits = (sample.codes[:, None] >> jnp.arange(8, dtype=jnp.uint8) & 1).astype(jnp.float32)
 
-    def context(self, name: str) -> Signal:
+    def context(self, name: str) -> Activations:
         group = GROUPS[name]
         return unpack(group, self.sample.context[:, self.rows[group]]).astype(jnp.float32) / ONE
 
-    def earlier(self, child: int | None = None) -> Signal:
+    def earlier(self, child: int | None = None) -> Activations:
         return EarlierBits(self.bits) if child is None else self.bits * CAUSAL[:, child]
 
-    def conv(self, layer: Conv, sources: tuple[Signal, ...], output: Output) -> Signal:
+    def conv(self, layer: Conv, sources: tuple[Activations, ...], output: Output) -> Activations:
         weight, sums = layer.weight[...], layer.bias[...]
         if self.rounding:
             weight, sums = quantised(weight), quantised(sums)
@@ -93,16 +93,16 @@ class FloatOps:
         values = _activate(sums, output, self.rounding)
         return PerChild(values) if layer.per_child else values
 
-    def mul(self, a: Signal, b: Signal) -> Signal:
+    def mul(self, a: Activations, b: Activations) -> Activations:
         return _activate(a * b, Output.LINEAR, self.rounding)
 
-    def cost(self, logits: Signal) -> jax.Array:
+    def cost(self, logits: Activations) -> jax.Array:
         """The bits that each node's children take, [nodes]."""
         logits = logits.values if isinstance(logits, PerChild) else jnp.concatenate(logits, axis=1)
         return jax.nn.softplus(logits * (1 - 2 * self.bits)).sum(axis=1) / np.log(2)
 
 
-def _factors(source: Signal, weight: jax.Array, width: int) -> tuple[jax.Array, jax.Array, int]:
+def _factors(source: Activations, weight: jax.Array, width: int) -> tuple[jax.Array, jax.Array, int]:
     """A source's values, their matrix from the first rows of `weight`, and how many rows that took."""
     if isinstance(source, EarlierBits):
         return source.values, weight[:8] * CAUSAL.repeat(width, axis=1), 8

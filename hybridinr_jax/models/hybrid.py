@@ -10,12 +10,12 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.geometry.groups import GROUPS
 from hybridinr_jax.kernels.program import BLOCK, Input
 from hybridinr_jax.models import FAMILIES
 from hybridinr_jax.models.float_ops import FloatOps
-from hybridinr_jax.models.layers import Ops, Signal
+from hybridinr_jax.models.layers import Activations, Ops
 from hybridinr_jax.models.sample import Sample
+from hybridinr_jax.signals.occupancy.groups import GROUPS
 
 
 class Hybrid(nnx.Module):
@@ -26,7 +26,7 @@ class Hybrid(nnx.Module):
         self.ppn = family.PPN(architecture, rngs=rngs) if architecture.ppn else None
         self.dar = family.DAR(architecture, rngs=rngs) if architecture.dar else None
 
-    def __call__(self, ops: Ops) -> Signal:
+    def __call__(self, ops: Ops) -> Activations:
         """One signal that differs by child, or a list of eight."""
         prior = self.ppn(ops) if self.ppn else None
         if self.dar:
@@ -50,7 +50,7 @@ def inputs_of(architecture: ConfigDict) -> tuple[Input, ...]:
     read = set()
 
     class Spy(FloatOps):
-        def context(self, name: str) -> Signal:
+        def context(self, name: str) -> Activations:
             read.add(GROUPS[name])
             return jnp.zeros((BLOCK, GROUPS[name].width))
 

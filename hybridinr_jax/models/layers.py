@@ -14,7 +14,7 @@ from flax import nnx
 
 from hybridinr_jax.kernels.program import LOGIT, SIGNED, UNSIGNED, WEIGHT_ONE
 
-Signal = Any  # what an `Ops` makes of one value a node and channel, or of one for each child as well
+Activations = Any  # what an `Ops` makes of one value a node and channel, or of one for each child as well
 
 
 class Output(Enum):
@@ -30,16 +30,16 @@ class Output(Enum):
 
 
 class Ops(Protocol):
-    def context(self, name: str) -> Signal:
+    def context(self, name: str) -> Activations:
         """One of `context.GROUPS`."""
 
-    def earlier(self, child: int | None = None) -> Signal:
+    def earlier(self, child: int | None = None) -> Activations:
         """The node's eight bits, zero from `child` on. Without `child`: each child's own such view."""
 
-    def conv(self, layer: "Conv", sources: tuple[Signal, ...], output: Output) -> Signal:
+    def conv(self, layer: "Conv", sources: tuple[Activations, ...], output: Output) -> Activations:
         """Apply a layer to its sources side by side."""
 
-    def mul(self, a: Signal, b: Signal) -> Signal:
+    def mul(self, a: Activations, b: Activations) -> Activations:
         """The product, channel by channel, clipped as `Output.LINEAR`."""
 
 
@@ -65,7 +65,7 @@ class Conv(nnx.Module):
         )
         self.bias: nnx.Variable = nnx.Param(jnp.zeros(columns))
 
-    def __call__(self, ops: Ops, *sources: Signal, output: Output = Output.RELU) -> Signal:
+    def __call__(self, ops: Ops, *sources: Activations, output: Output = Output.RELU) -> Activations:
         return ops.conv(self, sources, output)
 
 
@@ -82,9 +82,9 @@ class Add(Conv):
 class Prior:
     """What a PPN offers its DAR. A family decides what the signals are."""
 
-    features: Signal
-    children: Signal
-    logits: Signal
+    features: Activations
+    children: Activations
+    logits: Activations
 
 
 class MLP(nnx.Module):
@@ -94,7 +94,7 @@ class MLP(nnx.Module):
         pairs = zip((inputs, *widths), widths, strict=False)
         self.layers = nnx.List([Conv(before, after, rngs=rngs) for before, after in pairs])
 
-    def __call__(self, ops: Ops, *sources: Signal) -> Signal:
+    def __call__(self, ops: Ops, *sources: Activations) -> Activations:
         for layer in self.layers:
             sources = (layer(ops, *sources),)
         return sources[0]

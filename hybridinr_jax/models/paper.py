@@ -13,10 +13,10 @@ import jax.numpy as jnp
 from flax import nnx
 from ml_collections import ConfigDict
 
-from hybridinr_jax.geometry.groups import GROUPS
 from hybridinr_jax.kernels.program import WEIGHT_LIMIT, WEIGHT_ONE
 from hybridinr_jax.kernels.sparse_conv import TAPS
-from hybridinr_jax.models.layers import MLP, Add, Constant, Conv, Ops, Output, Prior, Signal
+from hybridinr_jax.models.layers import MLP, Activations, Add, Constant, Conv, Ops, Output, Prior
+from hybridinr_jax.signals.occupancy.groups import GROUPS
 
 STAGES = 8
 LSOP = GROUPS["siblings"]  # the Low Scale Occupancy Prior has no weights, so the context computes it
@@ -37,7 +37,7 @@ class IRN(nnx.Module):
         self.narrow_out = Conv(quarter, half, rngs=rngs)
         self.add = Add(2, width)
 
-    def __call__(self, ops: Ops, x: Signal) -> Signal:
+    def __call__(self, ops: Ops, x: Activations) -> Activations:
         wide = self.wide_out(ops, self.wide_in(ops, x), output=Output.LINEAR)
         narrow = self.narrow_out(ops, self.narrow(ops, self.narrow_in(ops, x)), output=Output.LINEAR)
         return self.add(ops, wide, narrow, x, output=Output.LINEAR)
@@ -51,7 +51,7 @@ class FEM(nnx.Module):
         self.irn = IRN(width, rngs=rngs)
         self.last = Conv(width, width, taps=TAPS, rngs=rngs)
 
-    def __call__(self, ops: Ops, x: Signal) -> Signal:
+    def __call__(self, ops: Ops, x: Activations) -> Activations:
         return self.last(ops, self.irn(ops, self.first(ops, x)), output=Output.LINEAR)
 
     def pass_through(self) -> "FEM":
@@ -86,7 +86,7 @@ class FeatureMask(nnx.Module):
         self.sign = Sign(child, width)
         self.add = Add(2, width)
 
-    def __call__(self, ops: Ops, hidden: Signal) -> Signal:
+    def __call__(self, ops: Ops, hidden: Activations) -> Activations:
         bits = ops.earlier(self.child + 1)
         masked = ops.mul(self.gate(ops, hidden), self.sign(ops, bits, bits, output=Output.LINEAR))
         return self.add(ops, hidden, masked, output=Output.LINEAR)
@@ -125,7 +125,7 @@ class Refinement(nnx.Module):
         # Training starts from the prior, and only has to learn the correction.
         self.logit.weight[...] = (0.1 * self.logit.weight[...]).at[widths[-1] :].set(UNIT)
 
-    def __call__(self, ops: Ops, features: list[Signal], prior: list[Signal]) -> Signal:
+    def __call__(self, ops: Ops, features: list[Activations], prior: list[Activations]) -> Activations:
         hidden = self.mlp(ops, *features, *prior)
         return self.logit(ops, hidden, *prior * PRIOR_COPIES, output=Output.LOGITS)
 
@@ -141,7 +141,7 @@ class DAR(nnx.Module):
             [Refinement(2 * width if j else width, config, rngs=rngs) for j in range(STAGES)]
         )
 
-    def __call__(self, ops: Ops, prior: Prior | None) -> list[Signal]:
+    def __call__(self, ops: Ops, prior: Prior | None) -> list[Activations]:
         shared = self.shared(ops, ops.context(LSOP.name))
         features = [[shared]] + [[shared, fem(ops, ops.earlier(j))] for j, fem in enumerate(self.fems, 1)]
         priors = [[child] for child in prior.children] if prior else [[]] * STAGES

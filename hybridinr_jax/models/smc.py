@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from hybridinr_jax.geometry.enhancement import CHANCES, MAX_SIZE, MAX_STEP, STEP_GRAIN, STEP_ONE
 from hybridinr_jax.kernels.program import WEIGHT_ONE
 from hybridinr_jax.models.float_ops import straight_through
+from hybridinr_jax.signals.enhancement import CHANCES, MAX_SIZE, MAX_STEP, STEP_GRAIN, STEP_ONE
 
 Tensors = dict[str, jax.Array]
 

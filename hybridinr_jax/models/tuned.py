@@ -11,8 +11,8 @@ context has gathered from the neighbours. A head runs once a child, and also rea
 from flax import nnx
 from ml_collections import ConfigDict
 
-from hybridinr_jax.geometry.groups import GROUPS
-from hybridinr_jax.models.layers import MLP, Conv, Ops, Output, Prior, Signal
+from hybridinr_jax.models.layers import MLP, Activations, Conv, Ops, Output, Prior
+from hybridinr_jax.signals.occupancy.groups import GROUPS
 
 
 class Network(nnx.Module):
@@ -50,5 +50,5 @@ class DAR(Network):
     def __init__(self, config: ConfigDict, *, rngs: nnx.Rngs) -> None:
         super().__init__(config.dar, config.ppn, rngs=rngs)
 
-    def __call__(self, ops: Ops, prior: Prior | None) -> Signal:
+    def __call__(self, ops: Ops, prior: Prior | None) -> Activations:
         return self.predict(ops, prior).logits

@@ -10,18 +10,18 @@ from itertools import product
 import numpy as np
 
 from hybridinr_jax.kernels.jit import compiled
-from hybridinr_jax.packing.evidence import (
+from hybridinr_jax.packing.quantise import spaced
+from hybridinr_jax.packing.side_information import (
     ERROR_BITS,
     ERROR_ONE,
     SHARE_BITS,
     SHARE_ONE,
-    Evidence,
     Known,
     References,
+    SideInformation,
     level,
     plus,
 )
-from hybridinr_jax.packing.quantise import spaced
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
 LEVELS = 20
@@ -78,18 +78,18 @@ def _search(
             rows[i, k], shares[i, k] = found[k] if k < np.int64(used) else first, _SHARES[used, heavy, k]
 
 
-def write_adjacent(out: Writer, column: Known, evidence: Evidence) -> None:
+def write_adjacent(out: Writer, column: Known, side: SideInformation) -> None:
     """Fills `column.errors`. The indices must fit int32."""
-    residuals, groups = np.empty(evidence.rows, np.int32), np.empty(evidence.rows, np.uint8)
+    residuals, groups = np.empty(side.rows, np.int32), np.empty(side.rows, np.uint8)
     weights = np.zeros(2, np.int64)
-    _run(column, evidence, weights, (residuals, groups, _NO_CURSORS))
-    sample = spaced(np.arange(evidence.rows), 4096)
-    known = np.stack([guide.errors[sample] for guide in evidence.guides[:2]], axis=1).astype(float)
+    _run(column, side, weights, (residuals, groups, _NO_CURSORS))
+    sample = spaced(np.arange(side.rows), 4096)
+    known = np.stack([guide.errors[sample] for guide in side.guides[:2]], axis=1).astype(float)
     if known.any():
         trust = (np.abs(known).sum(axis=1) + np.abs(column.errors[sample]) + 4 * ERROR_ONE) ** -0.5
         fitted = np.linalg.lstsq(known * trust[:, None], column.errors[sample] * trust, rcond=1e-3)[0]
         weights = np.rint(fitted * (1 << WEIGHT_BITS)).astype(np.int64)
-        _run(column, evidence, weights, (residuals, groups, _NO_CURSORS))
+        _run(column, side, weights, (residuals, groups, _NO_CURSORS))
     for weight in weights.tolist():
         out.integer(weight)
     ends = np.cumsum(np.bincount(groups, minlength=2 * LEVELS))
@@ -98,20 +98,20 @@ def write_adjacent(out: Writer, column: Known, evidence: Evidence) -> None:
         out.array(members, noise=True)
 
 
-def read_adjacent(source: Reader, evidence: Evidence) -> Known:
+def read_adjacent(source: Reader, side: SideInformation) -> Known:
     weights, arrays, ends = np.array([source.integer(), source.integer()], np.int64), [], [0]
     for _ in range(2 * LEVELS):
-        arrays.append(source.array(source.count(evidence.rows - ends[-1]), np.int32))
+        arrays.append(source.array(source.count(side.rows - ends[-1]), np.int32))
         ends.append(ends[-1] + len(arrays[-1]))
-    check(ends[-1] == evidence.rows, "column")
-    column, cursors = Known.blank(evidence.rows), np.array(ends[:-1], np.int64)
-    _run(column, evidence, weights, (np.concatenate(arrays), np.empty(0, np.uint8), cursors))
+    check(ends[-1] == side.rows, "column")
+    column, cursors = Known.blank(side.rows), np.array(ends[:-1], np.int64)
+    _run(column, side, weights, (np.concatenate(arrays), np.empty(0, np.uint8), cursors))
     check(cursors.tolist() == ends[1:], "column")
     return column
 
 
-def _run(column: Known, evidence: Evidence, weights: np.ndarray, coded: tuple[np.ndarray, ...]) -> None:
-    references, (first, second, _) = evidence.references, evidence.guides
+def _run(column: Known, side: SideInformation, weights: np.ndarray, coded: tuple[np.ndarray, ...]) -> None:
+    references, (first, second, _) = side.references, side.guides
     sides = references.rows, references.shares, first.errors, second.errors, weights
     _code_rows(column.index, column.errors, sides, coded)
 

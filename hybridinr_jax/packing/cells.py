@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hybridinr_jax.geometry import octree, tail
 from hybridinr_jax.kernels.jit import compiled
 from hybridinr_jax.packing.bits import read_bits, write_bits
 from hybridinr_jax.packing.grid import read_remainder, write_remainder
 from hybridinr_jax.packing.quantise import Quantised, distinct_values, spaced
 from hybridinr_jax.packing.wire import Reader, Writer
+from hybridinr_jax.signals.occupancy import octree, tail
 
 SMALL = 1 << 21  # Whole numbers from zero to below this are their own cells.
 _SCALES_PAST_ISOLATION = 2  # Once points are alone in their cells, finer scales soon hold only noise.

@@ -6,10 +6,10 @@ from enum import IntEnum
 import numpy as np
 
 from hybridinr_jax.packing import adjacent, neighbours, predictor, space
-from hybridinr_jax.packing.evidence import GUIDES, Evidence, Known, References
 from hybridinr_jax.packing.grid import read_remainder, write_remainder
 from hybridinr_jax.packing.predictor import MEMORIES
 from hybridinr_jax.packing.quantise import Quantised
+from hybridinr_jax.packing.side_information import GUIDES, Known, References, SideInformation
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
 AXES = 3  # Columns 0 to 2 are the positions.
@@ -38,8 +38,8 @@ class Plan:
 
 
 @dataclass(eq=False)
-class Table:
-    """The columns known so far. Encoder, decoder and trials all draw their evidence from one of these."""
+class KnownColumns:
+    """The columns known so far: the encoder, the decoder and trials draw side information from them."""
 
     rows: int
     values: dict[int, np.ndarray] = field(default_factory=dict)
@@ -53,9 +53,9 @@ class Table:
     def axes(self) -> list[int]:
         return [axis for axis in range(AXES) if axis in self.values]
 
-    def copy(self) -> "Table":
+    def copy(self) -> "KnownColumns":
         """A table that learns columns on its own, but need not search for the same references again."""
-        return Table(self.rows, dict(self.values), dict(self.known), self.references)
+        return KnownColumns(self.rows, dict(self.values), dict(self.known), self.references)
 
     def add(self, column: int, values: np.ndarray, known: Known | None) -> None:
         self.values[column] = values
@@ -64,12 +64,12 @@ class Table:
         else:
             self.known.pop(column, None)
 
-    def evidence(self, column: int, plan: Plan) -> Evidence:
+    def side_information(self, column: int, plan: Plan) -> SideInformation:
         distance = np.empty(0, np.int64)
         if column < AXES and self.axes and plan.memory:
             distance = space.distances([self.values[axis] for axis in self.axes])
         guides = tuple(self.known[guide] for guide in plan.guides)
-        return Evidence(self.referred(plan), plan.memory, guides, self.known[plan.key].index, distance)
+        return SideInformation(self.referred(plan), plan.memory, guides, self.known[plan.key].index, distance)
 
     def referred(self, plan: Plan) -> References:
         name = (
@@ -92,7 +92,7 @@ class Table:
         return adjacent.touching([self.known[axis].index[:-1] for axis in range(AXES)])
 
 
-def write_column(out: Writer, table: Table, column: int, quantised: Quantised, plan: Plan) -> None:
+def write_column(out: Writer, table: KnownColumns, column: int, quantised: Quantised, plan: Plan) -> None:
     values, known = quantised.values, None
     out.count(plan.method)
     if plan.method == Method.CONSTANT:
@@ -106,14 +106,14 @@ def write_column(out: Writer, table: Table, column: int, quantised: Quantised, p
             out.count(number)
         known = Known.of(quantised.index)
         if plan.method == Method.ADJACENT:
-            adjacent.write_adjacent(out, known, table.evidence(column, plan))
+            adjacent.write_adjacent(out, known, table.side_information(column, plan))
         else:
-            out.blob(predictor.encode(known, table.evidence(column, plan)))
+            out.blob(predictor.encode(known, table.side_information(column, plan)))
         write_remainder(out, quantised.grid, quantised.index, values)
     table.add(column, values, known)
 
 
-def read_column(source: Reader, table: Table, column: int, dtype: np.dtype) -> None:
+def read_column(source: Reader, table: KnownColumns, column: int, dtype: np.dtype) -> None:
     method, known = Method(source.count(max(Method))), None
     if method == Method.CONSTANT:
         values = np.repeat(source.array(1, dtype), table.rows)
@@ -133,10 +133,10 @@ def read_column(source: Reader, table: Table, column: int, dtype: np.dtype) -> N
             Method.ADJACENT: all(axis in table.known for axis in range(AXES)),
         }
         check(usable[method] and all(other in table.known for other in (key, *guides)), "prediction")
-        evidence = table.evidence(column, Plan(method, argument, memory, key, tuple(guides)))
+        side = table.side_information(column, Plan(method, argument, memory, key, tuple(guides)))
         if method == Method.ADJACENT:
-            known = adjacent.read_adjacent(source, evidence)
+            known = adjacent.read_adjacent(source, side)
         else:
-            known = predictor.decode(source.blob(), evidence)
+            known = predictor.decode(source.blob(), side)
         values = read_remainder(source, known.index[:-1], dtype)
     table.add(column, values, known)

@@ -1,4 +1,4 @@
-"""A cloud to a head and tiles, and back."""
+"""A cloud to a preamble and tiles, and back."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -10,8 +10,8 @@ import numpy as np
 
 from hybridinr_jax import files
 from hybridinr_jax.files.cloud import Cloud
-from hybridinr_jax.packing.head import read_head, refuse_unstorable, write_head
-from hybridinr_jax.packing.loss import keeps_order, reduce
+from hybridinr_jax.packing.discarding import keeps_order, reduce
+from hybridinr_jax.packing.preamble import read_preamble, refuse_unstorable, write_preamble
 from hybridinr_jax.packing.rows import row_limit, take
 from hybridinr_jax.packing.split import is_finite, split
 from hybridinr_jax.packing.tile import pack_tile, unpack_tile
@@ -37,7 +37,7 @@ def pack(cloud: Cloud, mode: Mode, pool: Executor | None = None) -> Packed:
     several = len(groups) > 1
     tiles = tuple(_each(partial(_pack_rows, kept, mode, placed, several), groups, pool if several else None))
     discarded = _discarded(cloud, mode, sum(tile.rows for tile in tiles), max_error)
-    return Packed(Parts(write_head(kept, placed)), tiles, discarded, max_error)
+    return Packed(Parts(write_preamble(kept, placed)), tiles, discarded, max_error)
 
 
 def _each(work: Callable[[T], R], items: Iterable[T], pool: Executor | None) -> Iterator[R]:
@@ -89,15 +89,17 @@ def _discarded(cloud: Cloud, mode: Mode, rows: int, max_error: float) -> tuple[s
     return tuple(lost)
 
 
-def unpack(head: Parts, tiles: Iterable[DecodedTile], count: int, pool: Executor | None = None) -> Cloud:
+def unpack(preamble: Parts, tiles: Iterable[DecodedTile], count: int, pool: Executor | None = None) -> Cloud:
     """The cloud of `count` points from all of its tiles, in order."""
-    empty, placed = read_head(head.header)
+    empty, placed = read_preamble(preamble.header)
     return _joined(empty, _each(partial(_unpack_rows, empty, placed, None), tiles, pool), count, placed)
 
 
-def unpack_box(head: Parts, tiles: Iterable[DecodedTile], box: Box, pool: Executor | None = None) -> Cloud:
+def unpack_box(
+    preamble: Parts, tiles: Iterable[DecodedTile], box: Box, pool: Executor | None = None
+) -> Cloud:
     """The points within `box`, faces included, in their order, from any tiles that may hold some."""
-    empty, placed = read_head(head.header)
+    empty, placed = read_preamble(preamble.header)
     pieces = list(_each(partial(_unpack_rows, empty, placed, box), tiles, pool))
     everyone = np.sort(np.concatenate([_NO_PLACES, *(places for _, places in pieces)]))
     renumbered = ((piece, np.searchsorted(everyone, places)) for piece, places in pieces)

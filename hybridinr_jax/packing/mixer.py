@@ -28,7 +28,7 @@ def aligned_zeros(count: int, dtype: type) -> np.ndarray:
     return spare[-spare.ctypes.data % 64 // spare.itemsize :][:count]
 
 
-def new_model(count: int) -> tuple[np.ndarray, ...]:
+def new_contexts(count: int) -> tuple[np.ndarray, ...]:
     """For `count` numbers: rows of logits, how often each was used, room for frequencies, and 0 to 15."""
     rows = 1 << min(15, count.bit_length() + 3)
     return (
@@ -61,9 +61,9 @@ def _code_raw(value: int, bits: int, coder: tuple, decoding: bool) -> int:
 
 @inlined
 def _code_symbol(
-    symbol: int, symbols: int, node: int, hashes: tuple, model: tuple, coder: tuple, decoding: bool
+    symbol: int, symbols: int, node: int, hashes: tuple, contexts: tuple, coder: tuple, decoding: bool
 ) -> int:
-    logits, uses, frequencies, lanes = model
+    logits, uses, frequencies, lanes = contexts
     mask, lane = len(uses) - 1, load(lanes, 0)
     logit = lane * 0 + 10 * ONE
     for c in range(CONTEXTS):
@@ -93,13 +93,13 @@ def _code_symbol(
 
 
 @inlined
-def code_number(value: int, deep: bool, hashes: tuple, model: tuple, coder: tuple, decoding: bool) -> int:
+def code_number(value: int, deep: bool, hashes: tuple, contexts: tuple, coder: tuple, decoding: bool) -> int:
     """Code the length of its magnitude, then its sign with three bits, then the rest: raw unless `deep`."""
     size = abs(value)
     wanted, length, symbol = 64 - leading_zeros(size), 0, 15
     while symbol == 15:
         symbol = _code_symbol(
-            min(wanted - length, 15), min(65 - length, 16), length, hashes, model, coder, decoding
+            min(wanted - length, 15), min(65 - length, 16), length, hashes, contexts, coder, decoding
         )
         length += symbol
     if length == 0:
@@ -113,7 +113,7 @@ def code_number(value: int, deep: bool, hashes: tuple, model: tuple, coder: tupl
         part = word >> left & (1 << bits) - 1
         if modelled:
             node = ((found * 64 + left) * 64 + length) * 0x2545F4914F6CDD1D >> 40
-            part = _code_symbol(part, 1 << bits, node, hashes, model, coder, decoding)
+            part = _code_symbol(part, 1 << bits, node, hashes, contexts, coder, decoding)
         else:
             part = _code_raw(part, bits, coder, decoding)
         found = found << bits | part

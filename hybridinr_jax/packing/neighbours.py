@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from hybridinr_jax.geometry.octree import morton_order
 from hybridinr_jax.kernels.jit import compiled, inlined
-from hybridinr_jax.packing.evidence import SHARE_ONE, References
 from hybridinr_jax.packing.predictor import chain
+from hybridinr_jax.packing.side_information import SHARE_ONE, References
 from hybridinr_jax.packing.space import coordinates, core
+from hybridinr_jax.signals.occupancy.octree import morton_order
 
 REACH = 4  # Candidates on each side along the Morton curve.
 _FAR, _ROW_BITS = 1 << 40, 21

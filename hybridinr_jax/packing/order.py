@@ -9,10 +9,10 @@ from itertools import permutations
 
 import numpy as np
 
-from hybridinr_jax.geometry.octree import morton_order
 from hybridinr_jax.kernels.jit import compiled
 from hybridinr_jax.packing.predictor import decode_series, encode_series
 from hybridinr_jax.packing.wire import Reader, Writer, check
+from hybridinr_jax.signals.occupancy.octree import morton_order
 
 # Morton sorts, then lexicographic ones, each with its axes from the most to the least significant.
 SORTS = tuple((morton, list(axes)) for morton in (True, False) for axes in permutations(range(3)))

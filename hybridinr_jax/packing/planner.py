@@ -7,10 +7,10 @@ from itertools import permutations
 import numpy as np
 
 from hybridinr_jax.packing import neighbours, predictor
-from hybridinr_jax.packing.columns import AXES, NONE, Method, Plan, Table, write_column
-from hybridinr_jax.packing.evidence import GUIDES, Known
+from hybridinr_jax.packing.columns import AXES, NONE, KnownColumns, Method, Plan, write_column
 from hybridinr_jax.packing.grid import bits_of, write_remainder
 from hybridinr_jax.packing.quantise import Quantised, spaced
+from hybridinr_jax.packing.side_information import GUIDES, Known
 from hybridinr_jax.packing.wire import Writer
 
 _BLOCKS, _BLOCK_ROWS = 8, 512
@@ -49,12 +49,12 @@ def _unpredicted(column: int, quantised: Quantised, sample: np.ndarray) -> Choic
     choices = []
     for method in Method.PCODEC, Method.ZSTD:
         out = Writer()
-        write_column(out, Table(0), column, quantised.take(sample), Plan(method))
+        write_column(out, KnownColumns(0), column, quantised.take(sample), Plan(method))
         choices.append(Choice(column, Plan(method), len(out) * len(quantised.values) / len(sample)))
     return min(choices, key=_size)
 
 
-def write_quickly(out: Writer, table: Table, columns: Sequence[Quantised]) -> bool:
+def write_quickly(out: Writer, table: KnownColumns, columns: Sequence[Quantised]) -> bool:
     """Write the attributes of a dense tile, unless it is small or too few of its rows touch earlier ones."""
     plan, sample = Plan(Method.ADJACENT), _sample(table.rows)
     if table.rows < _QUICK_ROWS:
@@ -79,8 +79,8 @@ def write_quickly(out: Writer, table: Table, columns: Sequence[Quantised]) -> bo
 class Planner:
     """Plans one column after another. `table` holds those that are given or planned."""
 
-    def __init__(self, columns: Sequence[Quantised], table: Table | None = None) -> None:
-        self.columns, self.table = columns, table or Table(len(columns[0].values))
+    def __init__(self, columns: Sequence[Quantised], table: KnownColumns | None = None) -> None:
+        self.columns, self.table = columns, table or KnownColumns(len(columns[0].values))
         self._sample = _sample(self.table.rows)
         self._traits: dict[tuple[int, Plan], np.ndarray] = {}
         # How far each kind of earlier row usually is. The plain chain needs no second row, hence the half.
@@ -151,7 +151,7 @@ class Planner:
 
     def _try(self, column: int, plan: Plan) -> Choice:
         known = Known.of(self.columns[column].index)
-        size = len(predictor.encode(known, self.table.evidence(column, plan), self._sample))
+        size = len(predictor.encode(known, self.table.side_information(column, plan), self._sample))
         return Choice(column, plan, self._scaled(size) + 8, known)
 
     def _informed(self, column: int, plan: Plan) -> Plan:

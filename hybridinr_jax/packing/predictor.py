@@ -9,21 +9,21 @@ from numba.cpython.unsafe.numbers import leading_zeros
 
 from hybridinr_jax.kernels.coder import POSITION, Coder
 from hybridinr_jax.kernels.jit import compiled, inlined
-from hybridinr_jax.packing.evidence import (
+from hybridinr_jax.packing.least_squares import INPUTS, new_fit, predict, update
+from hybridinr_jax.packing.mixer import MOST_BYTES, code_number, new_contexts
+from hybridinr_jax.packing.side_information import (
     ERROR_BITS,
     ERROR_ONE,
     GUIDES,
     SHARE_BITS,
     SHARE_ONE,
-    Evidence,
     Known,
     References,
+    SideInformation,
     level,
     minus,
     plus,
 )
-from hybridinr_jax.packing.fit import INPUTS, new_fit, predict, update
-from hybridinr_jax.packing.mixer import MOST_BYTES, code_number, new_model
 from hybridinr_jax.packing.space import scattered_rows
 
 MEMORIES = (0, 4, 6, 8)  # A fit forgets one part in 2 to this power at each update. The first means no fit.
@@ -40,55 +40,55 @@ def chain(count: int, lag: int) -> References:
     return References(rows, np.array([[0, SHARE_ONE, 0, 0]], np.uint8))
 
 
-def _run(column: Known, evidence: Evidence, shifts: bytes, rows: np.ndarray, coder: Coder) -> bool:
-    references, guides = evidence.references, evidence.guides
+def _run(column: Known, side: SideInformation, shifts: bytes, rows: np.ndarray, coder: Coder) -> bool:
+    references, guides = side.references, side.guides
     return _code_rows(
         (column.index, column.errors, rows),
-        (references.rows, references.shares, evidence.key, evidence.distance),
+        (references.rows, references.shares, side.key, side.distance),
         tuple(guide.index for guide in guides),
         tuple(guide.errors for guide in guides),
         tuple(shift & 63 for shift in shifts.ljust(GUIDES, b"\0")),
-        MEMORIES[evidence.memory],
+        MEMORIES[side.memory],
         new_fit(),
-        new_model(len(rows)),
+        new_contexts(len(rows)),
         (coder.state, coder.buffer),
         coder.decoding,
     )
 
 
-def _guide_shifts(column: Known, evidence: Evidence) -> bytes:
+def _guide_shifts(column: Known, side: SideInformation) -> bytes:
     """The low bits to drop from guides that change more than the column, to keep them in the fit's range."""
-    rows = scattered_rows(evidence.rows)
-    before = evidence.references.rows[rows, 0]
+    rows = scattered_rows(side.rows)
+    before = side.references.rows[rows, 0]
     own, *others = (
         int(np.sort(np.abs(known.index[rows] - known.index[before]))[len(rows) * 7 // 8]).bit_length()
-        for known in (column, *evidence.guides)
+        for known in (column, *side.guides)
     )
     return bytes(max(other - own, 0) for other in others)
 
 
-def encode(column: Known, evidence: Evidence, rows: np.ndarray | None = None) -> bytes:
+def encode(column: Known, side: SideInformation, rows: np.ndarray | None = None) -> bytes:
     """Fills `column.errors`. A trial codes only some `rows`."""
-    rows = np.arange(evidence.rows) if rows is None else rows
-    shifts = _guide_shifts(column, evidence) if evidence.memory else b""
+    rows = np.arange(side.rows) if rows is None else rows
+    shifts = _guide_shifts(column, side) if side.memory else b""
     for room in 12, MOST_BYTES:
         coder = Coder()
         coder.buffer = np.empty(room * len(rows) + MOST_BYTES, np.uint8)
-        if _run(column, evidence, shifts, rows, coder):
+        if _run(column, side, shifts, rows, coder):
             break
     return shifts + coder.finish()
 
 
-def decode(payload: bytes, evidence: Evidence) -> Known:
+def decode(payload: bytes, side: SideInformation) -> Known:
     """Any payload decodes to something, in time proportional to the number of rows."""
-    column, start = Known.blank(evidence.rows), GUIDES if evidence.memory else 0
-    _run(column, evidence, bytes(payload[:start]), np.arange(evidence.rows), Coder(payload[start:]))
+    column, start = Known.blank(side.rows), GUIDES if side.memory else 0
+    _run(column, side, bytes(payload[:start]), np.arange(side.rows), Coder(payload[start:]))
     return column
 
 
-def _alone(count: int) -> Evidence:
+def _alone(count: int) -> SideInformation:
     nothing = Known.blank(count)
-    return Evidence(chain(count, 1), 0, (nothing,) * GUIDES, nothing.index, np.empty(0, np.int64))
+    return SideInformation(chain(count, 1), 0, (nothing,) * GUIDES, nothing.index, np.empty(0, np.int64))
 
 
 def encode_series(values: np.ndarray) -> bytes:
@@ -131,7 +131,7 @@ def _code_rows(
     shifts: tuple,
     memory: int,
     fit: np.ndarray,
-    model: tuple,
+    contexts: tuple,
     coder: tuple,
     decoding: bool,
 ) -> bool:
@@ -182,7 +182,7 @@ def _code_rows(
             h4 = _hash(4, base, guides[0][i], key[i])
             h5 = _hash(5, last, before, g0 >> 1)
         expected, hashes = plus(base, step), (h0, h1, h2, h3, h4, h5)
-        error = code_number(minus(values[i], expected), not memory, hashes, model, coder, decoding)
+        error = code_number(minus(values[i], expected), not memory, hashes, contexts, coder, decoding)
         values[i] = plus(expected, error)
         miss = (_bounded(error) << ERROR_BITS) - fraction
         errors[i] = _bounded(miss)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from hybridinr_jax.files.cloud import Cloud
-from hybridinr_jax.geometry.limits import MAX_TILE_POINTS
+from hybridinr_jax.limits import MAX_TILE_POINTS
 from hybridinr_jax.packing.predictor import decode_series, encode_series
 from hybridinr_jax.packing.wire import Reader, Writer, check
 

@@ -6,11 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hybridinr_jax.files.cloud import Cloud
-from hybridinr_jax.geometry import octree
 from hybridinr_jax.packing import scanner
 from hybridinr_jax.packing.cells import estimated_bytes, fit_axes, read_axis, small_cells
-from hybridinr_jax.packing.columns import AXES, Table, read_column, write_column
-from hybridinr_jax.packing.evidence import Known
+from hybridinr_jax.packing.columns import AXES, KnownColumns, read_column, write_column
 from hybridinr_jax.packing.grid import Grid
 from hybridinr_jax.packing.order import read_order, write_order
 from hybridinr_jax.packing.planner import Choice, Planner, write_quickly
@@ -23,8 +21,10 @@ from hybridinr_jax.packing.rows import (
     to_columns,
     write_repeats,
 )
+from hybridinr_jax.packing.side_information import Known
 from hybridinr_jax.packing.types import Mode, Parts, Tile
 from hybridinr_jax.packing.wire import Reader, Writer, check
+from hybridinr_jax.signals.occupancy import octree
 
 # How often values on no grid must recur to be coded by rank. Ranks distort space, so axes need more.
 _AXIS_REPEATS, _ATTRIBUTE_REPEATS = 32, 4
@@ -159,7 +159,7 @@ def _with_attributes(spatial: _Spatial, attributes: Sequence[Quantised]) -> Tile
     if not attributes:
         return spatial.tile()
     columns = [*spatial.axes, *(column.take(spatial.rows) for column in attributes)]
-    table, out = Table(len(columns[0].index)), Writer()
+    table, out = KnownColumns(len(columns[0].index)), Writer()
     for number, axis in enumerate(spatial.axes):
         table.add(number, axis.values, Known.of(axis.index))
     if not (spatial.is_dense and write_quickly(out, table, columns)):
@@ -171,7 +171,7 @@ def _with_attributes(spatial: _Spatial, attributes: Sequence[Quantised]) -> Tile
 
 def _listed(planner: Planner, first: Sequence[Choice], width: int) -> Tile:
     """The tile without an octree. `first` holds the axes and the columns that go before them."""
-    table, header, positions, attributes = Table(planner.table.rows), Writer(), Writer(), Writer()
+    table, header, positions, attributes = KnownColumns(planner.table.rows), Writer(), Writer(), Writer()
     table.references = planner.table.references
     for number in table.rows, len(first), *(choice.column for choice in first):
         header.count(number)
@@ -188,13 +188,16 @@ def unpack_tile(empty: Cloud, cells: np.ndarray | None, parts: Parts, order: Rea
     header, positions, attributes = Reader(parts.header), Reader(parts.positions), Reader(parts.attributes)
     first, whole = [], None
     if cells is None:
-        table = Table(header.count(row_limit(empty)))
+        table = KnownColumns(header.count(row_limit(empty)))
         first = [header.count(len(types)) for _ in range(header.count(len(types) + 1))]
         check(table.rows, "tile")
     else:
         cells = cells if order.finished else read_order(order, cells, row_limit(empty))
         check(len(cells) <= row_limit(empty), "tile")
-        table, whole = Table(len(cells)), None if parts.positions else cells.view(np.int32).astype(types[0])
+        table, whole = (
+            KnownColumns(len(cells)),
+            None if parts.positions else cells.view(np.int32).astype(types[0]),
+        )
         for axis, cell in enumerate(cells.T):
             index, values = read_axis(positions, cell, types[0]) if whole is None else (cell, whole[:, axis])
             table.add(axis, values, Known.of(index) if empty.attributes else None)

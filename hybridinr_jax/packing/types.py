@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from hybridinr_jax.geometry.octree import Octree
+    from hybridinr_jax.signals.occupancy.octree import Octree
 
 Corner = tuple[float, float, float]
 Box = tuple[Corner, Corner]
@@ -22,7 +22,7 @@ class Mode:
 
 
 class Parts(NamedTuple):
-    """The bytes of a frame's head or of a tile, by what they describe. Most are often empty."""
+    """The bytes of a frame's preamble or of a tile, by what they describe. Most are often empty."""
 
     header: bytes = b""
     positions: bytes = b""
@@ -44,7 +44,7 @@ class Tile:
 
 @dataclass(frozen=True)
 class Packed:
-    head: Parts
+    preamble: Parts
     tiles: tuple[Tile, ...]  # Empty for a cloud of no points.
     discarded: tuple[str, ...] = ()  # Phrases for the user, such as "12 duplicate points".
     max_error: float = 0.0  # The furthest that `step` moved a coordinate.

@@ -9,12 +9,12 @@ from hybridinr_jax.bench import benchmark, kinds, profiler, results
 from hybridinr_jax.bench.machine import Cpu, time_command
 from hybridinr_jax.bench.sets import hills, write_ply
 from hybridinr_jax.configs import presets
-from hybridinr_jax.geometry import enhancement
-from hybridinr_jax.geometry.model import Model, named
+from hybridinr_jax.fitting.gopc import Refiner
+from hybridinr_jax.jobs import coding
 from hybridinr_jax.kernels.program import as_floats
-from hybridinr_jax.stream import coding
-from hybridinr_jax.training import runs
-from hybridinr_jax.training.gopc import Refiner
+from hybridinr_jax.pretraining import runs
+from hybridinr_jax.signals import enhancement
+from hybridinr_jax.signals.model import Model, named
 
 
 def rows(kind):

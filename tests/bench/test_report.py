@@ -5,8 +5,8 @@ from matplotlib.image import imread
 from hybridinr_jax import CodecError, api
 from hybridinr_jax.bench import render, report
 from hybridinr_jax.bench.sets import hills
-from hybridinr_jax.geometry import octree
-from hybridinr_jax.stream.records import Frame
+from hybridinr_jax.format.records import Frame
+from hybridinr_jax.signals.occupancy import octree
 
 
 def test_a_node_shares_its_bits_among_the_points_below_it():

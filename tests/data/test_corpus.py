@@ -3,7 +3,7 @@ import pytest
 import trimesh
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.training.data import Corpus, corpus, voxels
+from hybridinr_jax.pretraining.data import Corpus, corpus, voxels
 
 
 def children_per_node(points):

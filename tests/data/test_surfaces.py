@@ -3,8 +3,8 @@ import pytest
 import trimesh
 from scipy import ndimage
 
-from hybridinr_jax.training.data import recipes, scanners, voxels
-from hybridinr_jax.training.data.meshes import Mesh, tessellate
+from hybridinr_jax.pretraining.data import recipes, scanners, voxels
+from hybridinr_jax.pretraining.data.meshes import Mesh, tessellate
 
 RADIUS = 20
 

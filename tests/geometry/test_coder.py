@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from hybridinr_jax.geometry import enhancement, model
-from hybridinr_jax.geometry.enhancement import MAX_SIZE, Change
 from hybridinr_jax.kernels.coder import SIGMOID, Coder
 from hybridinr_jax.kernels.program import LOGIT_LIMIT, LOGIT_ONE, limit_of
+from hybridinr_jax.signals import enhancement, model
+from hybridinr_jax.signals.enhancement import MAX_SIZE, Change
 
 
 def encoded(logits, bits):

@@ -4,8 +4,8 @@ import pytest
 import zstandard
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.geometry import model
-from hybridinr_jax.geometry.model import Model
+from hybridinr_jax.signals import model
+from hybridinr_jax.signals.model import Model
 
 
 def edited(change):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from clouds import ODD_SHAPES, same_set, sweep, tripod
 
-from hybridinr_jax.geometry import context, octree
-from hybridinr_jax.geometry.groups import GROUPS
-from hybridinr_jax.geometry.level import recorded_levels, tree_of
+from hybridinr_jax.signals.occupancy import context, octree
+from hybridinr_jax.signals.occupancy.groups import GROUPS
+from hybridinr_jax.signals.occupancy.level import recorded_levels, tree_of
 
 
 def morton_key(cell):

@@ -5,10 +5,11 @@ from clouds import ODD_SHAPES, lattice, same_set, surface, sweep
 import hybridinr_jax as hpc
 from hybridinr_jax.configs import presets
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.geometry import model, octree, tail
-from hybridinr_jax.geometry.payload import Payload
-from hybridinr_jax.geometry.walk import TileCodec
-from hybridinr_jax.training import tails
+from hybridinr_jax.fitting import tails
+from hybridinr_jax.signals import model
+from hybridinr_jax.signals.occupancy import octree, tail
+from hybridinr_jax.signals.occupancy.payload import Payload
+from hybridinr_jax.signals.occupancy.walk import TileCodec
 
 SPARSE = model.named("sparse-prior")
 

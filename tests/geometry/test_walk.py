@@ -5,10 +5,11 @@ import pytest
 from clouds import ODD_SHAPES, same_set, surface, sweep
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.geometry import model, octree
-from hybridinr_jax.geometry.limits import MAX_TILE_POINTS
-from hybridinr_jax.geometry.payload import Payload
-from hybridinr_jax.geometry.walk import TileCodec
+from hybridinr_jax.limits import MAX_TILE_POINTS
+from hybridinr_jax.signals import model
+from hybridinr_jax.signals.occupancy import octree
+from hybridinr_jax.signals.occupancy.payload import Payload
+from hybridinr_jax.signals.occupancy.walk import TileCodec
 
 
 @pytest.fixture(scope="module", params=["dense", "sparse"])
@@ -27,12 +28,12 @@ def test_random_clouds_round_trip(codec, seed):
     rng = np.random.default_rng(seed)
     cells = (rng.random((rng.integers(1, 3000), 3)) ** 3 * 2.0 ** rng.integers(1, 33, 3)).astype(np.uint32)
     tree = octree.build(cells)
-    assert same_set(codec.decode(codec.encode(tree, lanes=seed + 1), tree.points), cells)
+    assert same_set(codec.decode(codec.encode(tree, substreams=seed + 1), tree.points), cells)
 
 
 def test_threads_do_not_change_the_bytes(codec):
     tree = octree.build(surface(420))
-    payload = codec.encode(tree, lanes=4)
+    payload = codec.encode(tree, substreams=4)
     with ThreadPoolExecutor(3) as pool:
         assert codec.encode(tree, 4, pool) == payload
         assert np.array_equal(codec.decode(payload, tree.points, pool), tree.cells())
@@ -44,7 +45,7 @@ def test_the_bits_of_the_nodes_add_up_to_the_payload(tail):
     bits = codec.bits(tree.with_tail(tail))
     assert [len(own) for own in bits] == [len(level) for level in tree.levels]
     assert sum(own.sum() for own in bits) / 8 == pytest.approx(
-        len(Payload.from_bytes(codec.encode(tree.with_tail(tail))).lanes[0]), abs=3
+        len(Payload.from_bytes(codec.encode(tree.with_tail(tail))).substreams[0]), abs=3
     )
 
 

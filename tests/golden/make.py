@@ -16,7 +16,7 @@ from stream import samples
 
 import hybridinr_jax as hpc
 from hybridinr_jax.configs import presets
-from hybridinr_jax.geometry import model
+from hybridinr_jax.signals import model
 
 FOLDER = Path(__file__).parent
 MANIFEST = FOLDER / "manifest.json"
@@ -32,7 +32,7 @@ def digest(clouds):
 
 def overfitted(preset, name):
     config = presets.get_config(preset)
-    config.overfit.update(steps=64, min_nodes=0, max_epochs=64.0, thrift=4.0)
+    config.overfit.update(steps=64, min_nodes=0, max_epochs=64.0, rate_weight=4.0)
     frames = [comb(36), sweep() // 8] if "sparse" in name else [comb(36), surface(40)]
     return hpc.compress(
         [cells.astype("f4") for cells in frames], config=config, models=[name], geometry_only=True

@@ -11,10 +11,11 @@ from stream.forge import Parsed
 
 import hybridinr_jax as hpc
 from hybridinr_jax.configs import presets
-from hybridinr_jax.geometry import model, octree
-from hybridinr_jax.geometry.payload import Payload
-from hybridinr_jax.geometry.walk import TileCodec
-from hybridinr_jax.stream import records
+from hybridinr_jax.format import records
+from hybridinr_jax.signals import model
+from hybridinr_jax.signals.occupancy import octree
+from hybridinr_jax.signals.occupancy.payload import Payload
+from hybridinr_jax.signals.occupancy.walk import TileCodec
 
 MODELS, STREAMS = json.loads(MANIFEST.read_text()).values()
 OVERFITTED = [f"{preset}-{name}" for preset in presets.NAMES for name in presets.get_config(preset).models]
@@ -53,7 +54,7 @@ def test_the_geometry_is_written_again_byte_for_byte(name, backend):
             payload = blob[sum(tile.part_sizes) :]
             cells = codec.decode(payload, tile.cells)
             layout = Payload.from_bytes(payload)
-            assert codec.encode(octree.build(cells).with_tail(layout.tail), len(layout.lanes)) == payload
+            assert codec.encode(octree.build(cells).with_tail(layout.tail), len(layout.substreams)) == payload
 
 
 def test_files_are_rebuilt_as_they_were(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 
 from hybridinr_jax.commands import devices
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.kernels import backends, cpu, pallas_conv, races, xla
+from hybridinr_jax.kernels import autotune, backends, cpu, pallas_conv, xla
 from hybridinr_jax.kernels.known_answer import Definition, extreme_program
 from hybridinr_jax.kernels.sparse_conv import sparse_conv
 
@@ -19,7 +19,7 @@ PROGRAM = extreme_program()
 
 @pytest.fixture(autouse=True)
 def forget():
-    remembering = backends.fault_of, backends.warn_of_unused_gpu, races.quickest_conv
+    remembering = backends.fault_of, backends.warn_of_unused_gpu, autotune.quickest_conv
     for function in remembering:
         function.cache_clear()
     yield
@@ -35,7 +35,7 @@ def accelerator(monkeypatch, tmp_path):
     monkeypatch.setattr(backends, "_has_accelerator", lambda: True)
     monkeypatch.setattr(backends, "cache_folder", lambda: tmp_path)
     run = []
-    monkeypatch.setattr(races, "quickest_backend", lambda _, rivals: run.append(list(rivals)) or "xla")
+    monkeypatch.setattr(autotune, "quickest_backend", lambda _, rivals: run.append(list(rivals)) or "xla")
     return run
 
 
@@ -77,15 +77,15 @@ def test_auto_races_only_sound_backends_and_only_once(accelerator, monkeypatch, 
 
 
 def test_a_wrong_or_failing_backend_loses_the_race(monkeypatch):
-    monkeypatch.setattr(races, "NODES", 100)
+    monkeypatch.setattr(autotune, "NODES", 100)
     assert (
-        races.quickest_backend(PROGRAM, {"cpu": wrong(), "pallas": None, "xla": xla.Backend(PROGRAM)})
+        autotune.quickest_backend(PROGRAM, {"cpu": wrong(), "pallas": None, "xla": xla.Backend(PROGRAM)})
         == "xla"
     )
 
 
 def test_a_wrong_convolution_has_no_time():
-    assert races.conv_seconds(lambda x, w, taps: sparse_conv(x, w[::-1], taps), 256, 8) == (
+    assert autotune.conv_seconds(lambda x, w, taps: sparse_conv(x, w[::-1], taps), 256, 8) == (
         math.inf,
         math.inf,
     )
@@ -98,10 +98,10 @@ def test_training_takes_pallas_where_it_wins(monkeypatch, pallas_wins):
 
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(jax, "device_count", lambda: 1)
-    monkeypatch.setattr(races, "conv_seconds", seconds)
-    jax.eval_shape(lambda: races.quickest_conv() and np.zeros(1))
+    monkeypatch.setattr(autotune, "conv_seconds", seconds)
+    jax.eval_shape(lambda: autotune.quickest_conv() and np.zeros(1))
     kernels = pallas_conv.sparse_conv(pallas_conv.Target("gpu"))
-    assert races.quickest_conv() is (kernels if pallas_wins else sparse_conv)
+    assert autotune.quickest_conv() is (kernels if pallas_wins else sparse_conv)
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from hybridinr_jax.geometry import octree
-from hybridinr_jax.geometry.level import recorded_levels
 from hybridinr_jax.kernels import hashing, pallas_conv
 from hybridinr_jax.kernels.pallas_conv import Target
 from hybridinr_jax.kernels.sparse_conv import sparse_conv
+from hybridinr_jax.signals.occupancy import octree
+from hybridinr_jax.signals.occupancy.level import recorded_levels
 
 SIDE, CELLS, INPUTS, OUTPUTS = 6, 90, 3, 5
 CONVOLUTIONS = {

@@ -12,7 +12,7 @@ def decoded_tiles(packed):
 
 
 def unpacked(packed):
-    return unpack(packed.head, decoded_tiles(packed), sum(tile.rows for tile in packed.tiles))
+    return unpack(packed.preamble, decoded_tiles(packed), sum(tile.rows for tile in packed.tiles))
 
 
 def bits_a_point(packed):

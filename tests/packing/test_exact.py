@@ -11,9 +11,9 @@ from packing.clouds import contents, decoded_tiles, unpacked
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files.cloud import Cloud
 from hybridinr_jax.packing import rows
+from hybridinr_jax.packing.discarding import matches
 from hybridinr_jax.packing.frame import pack, unpack, unpack_box
-from hybridinr_jax.packing.head import TYPES
-from hybridinr_jax.packing.loss import matches
+from hybridinr_jax.packing.preamble import TYPES
 from hybridinr_jax.packing.types import Mode
 
 EXAMPLES = clouds.examples()
@@ -114,7 +114,7 @@ def test_a_pool_changes_nothing(small_tiles):
     cloud = EXAMPLES["survey"]
     with ThreadPoolExecutor(2) as pool:
         packed = pack(cloud, Mode(), pool)
-        assert contents(unpack(packed.head, decoded_tiles(packed), len(cloud), pool)) == contents(cloud)
+        assert contents(unpack(packed.preamble, decoded_tiles(packed), len(cloud), pool)) == contents(cloud)
     assert [tile.parts for tile in packed.tiles] == [tile.parts for tile in pack(cloud, Mode()).tiles]
 
 
@@ -128,7 +128,9 @@ def test_a_box_needs_only_the_tiles_that_meet_it(name, small_tiles):
         high[0] = np.sort(real[:, 0])[len(real) // 4]
         inside = ((real >= low) & (real <= high)).all(axis=1)
     meeting = [t for t in packed.tiles if t.box and (t.box[0] <= high).all() and (t.box[1] >= low).all()]
-    found = unpack_box(packed.head, decoded_tiles(replace(packed, tiles=meeting)), (tuple(low), tuple(high)))
+    found = unpack_box(
+        packed.preamble, decoded_tiles(replace(packed, tiles=meeting)), (tuple(low), tuple(high))
+    )
     assert inside.any() and len(meeting) < len(packed.tiles)
     assert contents(found) == contents(rows.take(cloud, inside))
 

@@ -14,12 +14,12 @@ from reference.neighbours import nearest as plain_nearest
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files.cloud import Cloud
+from hybridinr_jax.format.checks import cloud_check
 from hybridinr_jax.packing import columns, neighbours, predictor, space
-from hybridinr_jax.packing.evidence import Evidence, Known
 from hybridinr_jax.packing.frame import pack, unpack
+from hybridinr_jax.packing.side_information import Known, SideInformation
 from hybridinr_jax.packing.types import Mode, Parts
 from hybridinr_jax.packing.wire import Reader, Writer
-from hybridinr_jax.stream.checks import cloud_check
 
 # Each example as version 1 packed it: its head, tiles, rows and checksum. Never rewritten.
 GOLDEN = msgpack.decode(Path(__file__).with_name("golden.msgpack").read_bytes())
@@ -49,13 +49,13 @@ def test_both_decoders_read_version_1(name):
 
 
 def test_the_golden_bytes_use_every_method_and_memory(monkeypatch):
-    used, evidence = set(), columns.Table.evidence
+    used, side = set(), columns.Table.side
 
     def spy(table, column, plan):
         used.add((plan.method, plan.memory))
-        return evidence(table, column, plan)
+        return side(table, column, plan)
 
-    monkeypatch.setattr(columns.Table, "evidence", spy)
+    monkeypatch.setattr(columns.Table, "side", spy)
     for head, tiles, rows in map(golden, GOLDEN):
         unpack(Parts(head), tiles, rows)
     assert tuple(map(set, zip(*used, strict=True))) == ({3, 4, 5, 6}, {0, 1, 2, 3})
@@ -64,7 +64,7 @@ def test_the_golden_bytes_use_every_method_and_memory(monkeypatch):
 @pytest.mark.parametrize("mode", [Mode(any_order=True), Mode(geometry_only=True, step=0.01)])
 def test_the_reference_reads_what_is_packed_now(mode):
     packed = pack(clouds.sweep(200), mode)
-    assert_reference_agrees(packed.head.header, decoded_tiles(packed), 200)
+    assert_reference_agrees(packed.preamble.header, decoded_tiles(packed), 200)
 
 
 def awkward_axes():
@@ -79,14 +79,14 @@ def test_the_model_wraps_as_defined_on_extreme_values(positions, memory):
     x, y, z = (np.ascontiguousarray(axis) for axis in positions.T)
     column, guide, other = (Known.of(axis.view(f"i{axis.itemsize}")) for axis in (z, x, y))
     guides = guide, other, Known.of(column.index[:-1] // 3)
-    evidence = Evidence(neighbours.nearest([x, y]), memory, guides, guide.index, space.distances([x, y]))
-    payload = predictor.encode(column, evidence)
+    side = SideInformation(neighbours.nearest([x, y]), memory, guides, guide.index, space.distances([x, y]))
+    payload = predictor.encode(column, side)
 
     plain = [PlainKnown(known.index.tolist(), known.errors.tolist()) for known in guides]
     rays = plain_predictor.distances([x, y])
     decoded = plain_predictor.model(payload, plain_nearest([x, y]), memory, plain[0], plain, rays)
     assert decoded == (column.index.tolist(), column.errors.tolist())
-    assert np.array_equal(predictor.decode(payload, evidence).index, column.index)
+    assert np.array_equal(predictor.decode(payload, side).index, column.index)
 
 
 def damaged(data, random):
@@ -126,7 +126,7 @@ def test_damage_gives_a_codec_error_or_some_cloud(name):
 
 
 def test_claims_past_the_limits_are_refused():
-    head, rows, layout = pack(Cloud(np.zeros((1, 3))), Mode()).head, Writer(), Writer()
+    head, rows, layout = pack(Cloud(np.zeros((1, 3))), Mode()).preamble, Writer(), Writer()
     rows.count(2**20 + 1)
     with pytest.raises(CodecError, match="damaged"):
         unpack(head, [(None, Parts(bytes(rows) + b"\0", b"\0\0" * 3))], 2**20 + 1)

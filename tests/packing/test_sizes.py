@@ -10,10 +10,10 @@ from packing import clouds
 from packing.clouds import bits_a_point
 
 from hybridinr_jax.files.cloud import Cloud
-from hybridinr_jax.geometry.octree import morton_order
 from hybridinr_jax.packing import rows, scanner, space
 from hybridinr_jax.packing.frame import pack
 from hybridinr_jax.packing.types import Mode
+from hybridinr_jax.signals.occupancy.octree import morton_order
 
 GEOMETRY = Mode(geometry_only=True)
 
@@ -24,7 +24,7 @@ def bits(cloud, mode=Mode()):  # noqa: B008
 
 def test_bare_voxels_cost_three_bytes_besides_their_octree():
     packed = pack(Cloud(clouds.shell().astype("f4")), GEOMETRY)
-    assert (len(packed.head.header), any(packed.tiles[0].parts)) == (3, False)
+    assert (len(packed.preamble.header), any(packed.tiles[0].parts)) == (3, False)
 
 
 @pytest.mark.parametrize("axes", list(permutations(range(3))))

@@ -7,17 +7,19 @@ from flax import nnx
 
 from hybridinr_jax.configs import dar, paper, ppn, presets
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.geometry import enhancement, octree
-from hybridinr_jax.geometry.groups import GROUPS
-from hybridinr_jax.geometry.level import recorded_levels
-from hybridinr_jax.geometry.model import Model, named, refined
-from hybridinr_jax.geometry.walk import TileCodec
+from hybridinr_jax.fitting import crops, overfit, tasks, variants
+from hybridinr_jax.fitting.trial import Trial
 from hybridinr_jax.kernels.known_answer import Definition
 from hybridinr_jax.kernels.program import LOGIT_ONE, Conv, as_floats
 from hybridinr_jax.models.float_ops import FloatOps
 from hybridinr_jax.models.hybrid import Hybrid, with_weights
-from hybridinr_jax.training import crops, overfit, runs, tasks, variants
-from hybridinr_jax.training.trial import Trial
+from hybridinr_jax.pretraining import runs
+from hybridinr_jax.signals import enhancement
+from hybridinr_jax.signals.model import Model, named, refined
+from hybridinr_jax.signals.occupancy import octree
+from hybridinr_jax.signals.occupancy.groups import GROUPS
+from hybridinr_jax.signals.occupancy.level import recorded_levels
+from hybridinr_jax.signals.occupancy.walk import TileCodec
 
 
 def ball(radius, squash=1.0):

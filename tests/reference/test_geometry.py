@@ -10,8 +10,9 @@ from reference import container, geometry
 from reference.model import WEIGHTS, enhanced, read_model
 
 import hybridinr_jax as hpc
-from hybridinr_jax.geometry import enhancement, model, octree
-from hybridinr_jax.geometry.walk import TileCodec
+from hybridinr_jax.signals import enhancement, model
+from hybridinr_jax.signals.occupancy import octree
+from hybridinr_jax.signals.occupancy.walk import TileCodec
 
 WIDTHS = {"ones": 4, "siblings": 32, "occupancy": 128, "children": 236, "place": 12, "nearest": 176}
 BITS = {"ones", "siblings", "occupancy", "children"}

@@ -20,10 +20,11 @@ from msgspec.structs import replace as changed
 from stream import samples
 
 import hybridinr_jax as hpc
-from hybridinr_jax.packing.head import read_head, write_head
-from hybridinr_jax.stream import coding, records, tiles
-from hybridinr_jax.stream.container import TAIL, Writer, reading
-from hybridinr_jax.training.gopc import Refiner
+from hybridinr_jax.fitting.gopc import Refiner
+from hybridinr_jax.format import records
+from hybridinr_jax.format.container import FOOTER, Writer, reading
+from hybridinr_jax.jobs import coding, tiles
+from hybridinr_jax.packing.preamble import read_preamble, write_preamble
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def pieces(data):
     for record, blobs in parsed.items:
         yield Piece("record", msgspec.msgpack.encode(record), partial(_with_body, parsed, record))
         match record:
-            case records.Model():
+            case records.EmbeddedModel():
                 line, _, weights = zstandard.decompress(record.weights).partition(b"\n")
                 yield Piece("model", line, partial(_with_model, parsed, record, weights=weights))
                 yield Piece("weights", weights, partial(_with_model, parsed, record, line))
@@ -96,26 +97,26 @@ def _with_model(parsed, record, line, weights):
 
 
 def _table(data, tag):
-    start = len(data) - TAIL.size - TAIL.unpack(data[-TAIL.size :])[0]
-    index = records.load(data[start : -TAIL.size], tag)
+    start = len(data) - FOOTER.size - FOOTER.unpack(data[-FOOTER.size :])[0]
+    index = records.load(data[start : -FOOTER.size], tag)
 
     def with_table(table):
         record = records.dump(changed(index, table=zstandard.compress(table, 1)), tag)
-        return data[:start] + record + TAIL.pack(len(record))
+        return data[:start] + record + FOOTER.pack(len(record))
 
     return Piece("index", zstandard.decompress(index.table), with_table)
 
 
 def _frame_pieces(parsed, frame, blobs):
-    empty, *flags = read_head(frame.head[0])
+    empty, *flags = read_preamble(frame.preamble[0])
 
     def with_head(head):
-        return _with(parsed, frame, "head", (head, *frame.head[1:]))
+        return _with(parsed, frame, "head", (head, *frame.preamble[1:]))
 
     def with_layout(layout):
-        return with_head(write_head(replace(empty, layout=replace(empty.layout, data=layout)), *flags))
+        return with_head(write_preamble(replace(empty, layout=replace(empty.layout, data=layout)), *flags))
 
-    yield Piece("head", frame.head[0], with_head)
+    yield Piece("head", frame.preamble[0], with_head)
     yield Piece("layout", empty.layout.data, with_layout)
     (tile,), (blob,) = frame.tiles, blobs
     ends = np.cumsum([0, *tile.part_sizes])

@@ -8,7 +8,7 @@ import numpy as np
 
 from hybridinr_jax import Cloud, files
 from hybridinr_jax.configs import ablations, presets
-from hybridinr_jax.geometry import enhancement, model
+from hybridinr_jax.signals import enhancement, model
 
 
 def terrain(side, phase=0.0):

@@ -5,7 +5,7 @@ import pytest
 from stream import samples
 
 import hybridinr_jax as hpc
-from hybridinr_jax.stream import cluster
+from hybridinr_jax.jobs import cluster
 
 clusters = pytest.importorskip("stream.clusters")
 

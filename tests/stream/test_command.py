@@ -10,7 +10,7 @@ import pytest
 from stream import samples
 
 from hybridinr_jax.commands import demo
-from hybridinr_jax.stream import records
+from hybridinr_jax.format import records
 
 FAST = "--preset=fast"
 

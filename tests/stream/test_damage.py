@@ -12,7 +12,7 @@ from stream import damage, forge, samples
 
 import hybridinr_jax as hpc
 from hybridinr_jax import files
-from hybridinr_jax.stream import container, records
+from hybridinr_jax.format import container, records
 
 FAST = {"preset": "fast"}
 
@@ -129,7 +129,7 @@ def test_small_files_that_claim_much_are_refused_in_two_gigabytes(tmp_path, subj
         claiming(extra_rows=10**9),
         parsed.build(changed(frame, name=b"x" * 5000)),
         parsed.build(changed(stored, chunks=(chunk,)), [bomb]),
-        subject.data[:8] + index + container.TAIL.pack(len(index)),
+        subject.data[:8] + index + container.FOOTER.pack(len(index)),
     ]
     for number, data in enumerate(streams):
         (tmp_path / f"{number}.hpc").write_bytes(data)

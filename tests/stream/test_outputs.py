@@ -11,7 +11,7 @@ import pytest
 from stream import samples
 
 import hybridinr_jax as hpc
-from hybridinr_jax.stream import outputs, tiles
+from hybridinr_jax.jobs import outputs, tiles
 
 FAST = "--preset=fast"
 

@@ -9,9 +9,10 @@ import pytest
 from stream import samples
 
 import hybridinr_jax as hpc
-from hybridinr_jax.geometry import octree
-from hybridinr_jax.stream import coding, container, workers
-from hybridinr_jax.stream.workers import Runtime, Workers
+from hybridinr_jax.format import container
+from hybridinr_jax.jobs import coding, workers
+from hybridinr_jax.jobs.workers import Runtime, Workers
+from hybridinr_jax.signals.occupancy import octree
 
 
 @pytest.fixture
@@ -61,13 +62,13 @@ def test_the_bytes_do_not_depend_on_the_threads():
     assert one == several
 
 
-def test_few_or_large_tiles_get_lanes():
+def test_few_or_large_tiles_get_substreams():
     def tile(points, nodes):
         return octree.Octree((np.empty(nodes, np.uint8),), points)
 
-    assert [coding._lanes(tile(800_000, 300_000), tiles) for tiles in (1, 3, 32)] == [8, 4, 1]
-    assert coding._lanes(tile(1_000_000, 5_000_000), 32) == 8
-    assert coding._lanes(tile(1000, 5000), 1) == 1
+    assert [coding._substreams(tile(800_000, 300_000), tiles) for tiles in (1, 3, 32)] == [8, 4, 1]
+    assert coding._substreams(tile(1_000_000, 5_000_000), 32) == 8
+    assert coding._substreams(tile(1000, 5000), 1) == 1
 
 
 def test_frames_are_written_before_later_ones_are_read(tmp_path):
@@ -94,7 +95,7 @@ def test_maps_nest_and_keep_their_order():
         assert list(sums) == [sum(sum(range(j)) for j in range(i)) for i in range(12)]
 
 
-def test_the_lanes_of_one_task_spread_over_all_threads():
+def test_the_substreams_of_one_task_spread_over_all_threads():
     together = threading.Barrier(3, timeout=60)
     with Workers(Runtime(threads=3)) as pool:
         (arrivals,) = pool.map(lambda _: sorted(pool.map(lambda _: together.wait(), range(3))), [0])
@@ -111,7 +112,7 @@ def test_work_ahead_keeps_within_the_memory_budget():
 def test_workers_go_on_working_in_a_forked_process():
     script = """
 import os, signal
-from hybridinr_jax.stream.workers import Runtime, Workers
+from hybridinr_jax.jobs.workers import Runtime, Workers
 pool = Workers(Runtime(threads=2))
 list(pool.map(abs, range(99)))
 if not os.fork():

@@ -16,9 +16,10 @@ def compare():
     from clouds import comb
 
     from hybridinr_jax.configs import presets
-    from hybridinr_jax.geometry import model, octree
-    from hybridinr_jax.geometry.walk import TileCodec
-    from hybridinr_jax.training import devices, gopc
+    from hybridinr_jax.fitting import devices, gopc
+    from hybridinr_jax.signals import model
+    from hybridinr_jax.signals.occupancy import octree
+    from hybridinr_jax.signals.occupancy.walk import TileCodec
 
     def size(refiner, tiles):
         return len(refiner.enhancement) + len(TileCodec(refiner.model, refiner.enhancement).encode(*tiles))

@@ -9,14 +9,15 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from hybridinr_jax.configs import ablations, presets
-from hybridinr_jax.geometry import enhancement, model, octree
-from hybridinr_jax.geometry.walk import TileCodec
+from hybridinr_jax.fitting import gopc
+from hybridinr_jax.fitting.loop import occupancy_bits
+from hybridinr_jax.fitting.trial import Trial
 from hybridinr_jax.kernels.program import WEIGHT_ONE, as_floats
 from hybridinr_jax.models.hybrid import Hybrid, with_weights
 from hybridinr_jax.models.smc import SMC, EntropyBottleneck, integers
-from hybridinr_jax.training import gopc
-from hybridinr_jax.training.loop import occupancy_bits
-from hybridinr_jax.training.trial import Trial
+from hybridinr_jax.signals import enhancement, model
+from hybridinr_jax.signals.occupancy import octree
+from hybridinr_jax.signals.occupancy.walk import TileCodec
 
 DENSE = model.named("dense")
 UNFAMILIAR = [octree.build(comb(60))]
@@ -58,8 +59,8 @@ def test_divergence_falls_back_to_the_base_layer(rate):
 
 def test_a_time_budget_stops_the_steps_and_keeps_what_they_won(monkeypatch):
     ticks = iter(range(10**6))
-    monkeypatch.setattr("hybridinr_jax.training.overfit.monotonic", lambda: next(ticks))
-    monkeypatch.setattr("hybridinr_jax.training.gopc.monotonic", lambda: next(ticks))
+    monkeypatch.setattr("hybridinr_jax.fitting.overfit.monotonic", lambda: next(ticks))
+    monkeypatch.setattr("hybridinr_jax.fitting.gopc.monotonic", lambda: next(ticks))
     assert fitted(UNFAMILIAR, seconds=16, steps=10**7, max_steps=10**7, max_epochs=1e9).enhancement
     assert next(ticks) < 30
 

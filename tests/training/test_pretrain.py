@@ -17,10 +17,11 @@ from clouds import same_set, surface
 import hybridinr_jax as hpc
 from hybridinr_jax.configs import presets
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.geometry import model, octree
 from hybridinr_jax.models.export import NotExportable
-from hybridinr_jax.training import pretrain, runs
-from hybridinr_jax.training.estimate import estimate
+from hybridinr_jax.pretraining import pretrain, runs
+from hybridinr_jax.pretraining.estimate import estimate
+from hybridinr_jax.signals import model
+from hybridinr_jax.signals.occupancy import octree
 
 PAGE = (Path(__file__).parents[2] / "docs" / "research.md").read_text()
 FAMILY, CONFIG = re.findall(r"(?s)```python\n(.*?)```", PAGE)

@@ -1,0 +1,1 @@
+"""The container: its records, its index and their checksums."""

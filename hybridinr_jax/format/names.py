@@ -1,0 +1,59 @@
+"""Stored names: their order, and what makes a set of them safe to create."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+from hybridinr_jax.errors import CodecError
+from hybridinr_jax.format.records import MAX_NAME_BYTES, MAX_NAME_PARTS
+
+FileId = tuple[int, int]  # device and inode, which two names of one file share
+
+
+def file_id(status: os.stat_result) -> FileId:
+    return status.st_dev, status.st_ino
+
+
+def printable(text: object) -> str:
+    """One line of text in which nothing can control a terminal."""
+    line = os.fsdecode(text) if isinstance(text, bytes) else str(text)
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+
+
+def natural_key(name: bytes) -> list[tuple[list[bytes | int], bytes]]:
+    """Sorts 2 before 10, and a folder just before what it holds."""
+    return [
+        ([int(run) if i % 2 else run for i, run in enumerate(re.split(rb"(\d+)", part))], part)
+        for part in name.split(b"/")
+    ]
+
+
+def check_names(entries: Iterable[tuple[bytes, bool]]) -> None:
+    """Given (name, is a folder) pairs, refuse any that leaves the folder, repeats, or lies inside a link."""
+    is_folder: dict[bytes, bool] = {}
+    for name, folder in entries:
+        if len(name) > MAX_NAME_BYTES or name.count(b"/") >= MAX_NAME_PARTS:
+            limits = f"{MAX_NAME_BYTES} bytes or {MAX_NAME_PARTS} parts"
+            raise CodecError(f"a name has more than {limits}: {printable(name[:80])}...")
+        if b"\0" in name or not {b"", b".", b".."}.isdisjoint(name.split(b"/")):
+            raise CodecError(f"the name {printable(name)} is unsafe: it is not a path inside a folder")
+        if name in is_folder:
+            raise CodecError(f"two files would be named {printable(name)}; take them one at a time")
+        is_folder[name] = folder
+    for name in is_folder:
+        parent = name.rpartition(b"/")[0]
+        while parent and parent not in is_folder:
+            parent = parent.rpartition(b"/")[0]
+        if parent and not is_folder[parent]:
+            raise CodecError(f"{printable(name)} lies inside the link or file {printable(parent)}")
+
+
+def some(names: Iterable[object], limit: int = 10) -> str:
+    """The first few of a list, for a one-line message."""
+    shown = [printable(name) for name in names]
+    return ", ".join(shown[:limit]) + (f" and {len(shown) - limit:,} more" if len(shown) > limit else "")
+
+
+def suffix_of(name: bytes) -> str:
+    return PurePosixPath(os.fsdecode(name)).suffix.lower()

@@ -1,0 +1,106 @@
+"""What a stream holds and where its bytes go, from its records alone."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass
+from itertools import chain
+
+from hybridinr_jax.format import records
+from hybridinr_jax.format.container import Reader
+from hybridinr_jax.packing.types import Mode, Parts
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Bytes by part. They add up to the size of the stream."""
+
+    geometry: int = 0  # the coded octrees
+    enhancement: int = 0
+    model: int = 0  # models that the package does not ship
+    header: int = 0  # file headers, faces and other non-point data
+    positions: int = 0  # what the octrees leave of the coordinates
+    order: int = 0
+    attributes: int = 0
+    stored: int = 0  # files stored as bytes
+    container: int = 0  # names, checksums and the index
+
+
+@dataclass(frozen=True)
+class EntryInfo:
+    name: str
+    kind: str  # frame, file, folder or link
+    bytes: int  # in the stream, without the enhancement that a GoPC shares
+    points: int | None
+    tiles: int
+    stored_as_bytes: bool
+
+
+@dataclass(frozen=True)
+class Info:
+    bytes: int
+    frames: int
+    points: int
+    bits_per_point: float | None
+    parts: Sizes
+    mode: Mode
+    discarded: tuple[str, ...]
+    max_error: float  # the furthest that `step` moved a coordinate
+    gopcs: int
+    models: tuple[str, ...]  # hashes, in hexadecimal
+    single: bool  # decodes to one file, and not to a folder
+    entries: tuple[EntryInfo, ...]
+    # Known only to the encode that wrote the stream.
+    output: str | None = None
+    input_bytes: int | None = None
+    skipped: tuple[str, ...] = ()
+    resumed: int = 0  # GoPCs taken over from an interrupted run
+
+
+@dataclass(frozen=True)
+class Extracted:
+    """What a decode wrote."""
+
+    output: str
+    files: int
+    frames: int
+    points: int
+    lost: tuple[str, ...]  # what a salvage could not recover
+
+
+def summarise(reader: Reader) -> Info:
+    sizes: Counter[str] = Counter()
+    entries, hashes = [], []
+    for slot, record in reader.all_records():
+        tiles = record.tiles if isinstance(record, records.Frame) else ()
+        match record:
+            case records.EmbeddedModel():
+                sizes["model"] += len(record.weights)
+            case records.Refiner():
+                sizes["enhancement"] += len(record.enhancement)
+                hashes.append(record.model_hash.hex())
+            case records.File():
+                sizes["stored"] += slot.blob_bytes
+            case records.Frame():
+                sizes["geometry"] += sum(tile.size - sum(tile.part_sizes) for tile in tiles)
+                for part_sizes in chain([tuple(map(len, record.preamble))], (t.part_sizes for t in tiles)):
+                    sizes.update(dict(zip(Parts._fields, part_sizes, strict=False)))
+        if isinstance(record, records.Entry):
+            name, kind, size = os.fsdecode(slot.name), slot.kind.name.lower(), slot.size + slot.blob_bytes
+            entries.append(
+                EntryInfo(name, kind, size, record.points, len(tiles), isinstance(record, records.File))
+            )
+    points, notes = sum(entry.points or 0 for entry in entries), reader.notes
+    return Info(
+        bytes=reader.size,
+        frames=len(reader.frames),
+        points=points,
+        bits_per_point=8 * reader.size / points if points else None,
+        parts=Sizes(**sizes, container=reader.size - sizes.total()),
+        mode=notes.mode,
+        discarded=notes.discarded,
+        max_error=notes.max_error or 0.0,
+        gopcs=len(hashes),
+        models=tuple(dict.fromkeys(hashes)),
+        single=reader.single,
+        entries=tuple(entries),
+    )

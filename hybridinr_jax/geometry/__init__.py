@@ -1,1 +1,0 @@
-"""Cells to bytes and back: the octree, its context and the walk that codes it."""

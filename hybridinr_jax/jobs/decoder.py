@@ -1,0 +1,166 @@
+"""Entries back to clouds and bytes, with every checksum compared on the way."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import TypeVar
+
+import numpy as np
+import xxhash
+
+from hybridinr_jax import files
+from hybridinr_jax.files.cloud import Buffer, Cloud, ReadOptions
+from hybridinr_jax.format import records
+from hybridinr_jax.format.checks import array_check, cloud_check
+from hybridinr_jax.format.container import Reader, Slot, inflate, within
+from hybridinr_jax.format.names import suffix_of
+from hybridinr_jax.format.records import Entry, File, Frame
+from hybridinr_jax.jobs import tiles
+from hybridinr_jax.jobs.tiles import Network
+from hybridinr_jax.jobs.workers import Workers
+from hybridinr_jax.packing.frame import pack, unpack, unpack_box
+from hybridinr_jax.packing.types import Box, Mode, Parts
+from hybridinr_jax.signals.occupancy.octree import Octree, build
+from hybridinr_jax.signals.occupancy.payload import Payload
+from hybridinr_jax.signals.occupancy.walk import TileCodec
+
+T = TypeVar("T")
+FRAME_BYTES_A_POINT = 24
+
+
+class Decoder:
+    """Thread-safe. Errors name the tile; `Reader.blame` adds the frame."""
+
+    def __init__(
+        self, reader: Reader, workers: Workers, report: Callable[[float], None] | None = None
+    ) -> None:
+        self.reader, self.workers, self._report = reader, workers, report or workers.report
+        self._counting = threading.Lock()
+        self._bytes_done = self._bytes_asked = 0
+        self._network = lru_cache(maxsize=8)(self._load_network)
+
+    def map(self, function: Callable[[Entry], T], slots: Sequence[Slot]) -> Iterator[T]:
+        """Apply `function` to entries on all threads, in order and within the memory budget."""
+
+        def load(slot: Slot) -> Entry:
+            with self.reader.blame(slot):
+                return self.reader.record(slot.number, Entry)
+
+        def run(entry: Entry) -> T:
+            with self.reader.blame(self.reader.slots[entry.number]):
+                return function(entry)
+
+        self._bytes_done, self._bytes_asked = 0, sum(slot.blob_bytes for slot in slots)
+        return self.workers.ahead(run, map(load, slots), _memory)
+
+    def cloud(self, entry: Entry, box: Box | None = None) -> Cloud:
+        if isinstance(entry, File):
+            cloud = self.read(b"".join(self.file_bytes(entry)), entry.name)
+            return _cropped(cloud, box) if box else cloud
+        assert isinstance(entry, Frame)
+        cloud = self._unpack(entry, box)
+        if not box and entry.cloud_check is not None:
+            records.require(cloud_check(cloud), entry.cloud_check, "its points")
+        return cloud
+
+    def read(self, data: bytes, name: bytes) -> Cloud:
+        """Read a file as the encoder did."""
+        notes = self.reader.notes
+        return files.read(data, suffix_of(name), ReadOptions(notes.columns, notes.decimal))
+
+    def file_bytes(self, entry: File | Frame) -> Iterator[Buffer]:
+        """The file in its own format. Its checksum is compared after the last chunk."""
+        if isinstance(entry, File):
+            chunks: Iterable[Buffer] = map(self._chunk, self.reader.blob_offsets(entry), entry.chunks)
+        else:
+            cloud = self.cloud(entry) if entry.file_check is None else self._unpack(entry, None)
+            chunks = files.write(cloud, None if cloud.layout.format else suffix_of(entry.name))
+        if entry.file_check is None:
+            yield from chunks
+            return
+        digest = xxhash.xxh3_64()
+        for chunk in chunks:
+            digest.update(chunk)
+            yield chunk
+        records.require(records.finish(digest), entry.file_check, "the rebuilt file")
+
+    def tiles(self, frame: Frame, box: Box | None = None) -> Iterator[tuple[np.ndarray | None, Parts]]:
+        """The cells and parts of each tile that may reach into `box`."""
+        wanted = [
+            i for i, tile in enumerate(frame.tiles) if not (box and tile.box) or _overlap(box, tile.box)
+        ]
+        decode = partial(self._tile, frame, self.reader.blob_offsets(frame))
+        if len(wanted) == 1:
+            return map(decode, wanted)
+        return self.workers.ahead(decode, wanted, lambda i: _tile_memory(frame.tiles[i]))
+
+    def codec(self, frame: Frame, tile: records.TileBlob) -> TileCodec:
+        """What coded the octree of a tile that has one."""
+        return tiles.codec(self._network(frame.number - tile.refiner), self.workers.runtime.backend)
+
+    def octree(self, frame: Frame, index: int, cells: np.ndarray) -> Octree:
+        """The octree of that tile's cells, with the tail that it was coded with."""
+        tile = frame.tiles[index]
+        blob = self.reader.blob(self.reader.blob_offsets(frame)[index], tile)
+        return build(cells).with_tail(Payload.from_bytes(blob[sum(tile.part_sizes) :]).tail)
+
+    def _unpack(self, frame: Frame, box: Box | None) -> Cloud:
+        preamble, tiles = Parts(*frame.preamble), self.tiles(frame, box)
+        pool = self.workers if len(frame.tiles) > 1 else None
+        if box:
+            return unpack_box(preamble, tiles, box, pool)
+        return unpack(preamble, tiles, frame.points, pool)
+
+    def _tile(self, frame: Frame, offsets: list[int], index: int) -> tuple[np.ndarray | None, Parts]:
+        tile, cells, parts, start = frame.tiles[index], None, [], 0
+        with within(f"tile {index}"):
+            blob = self.reader.blob(offsets[index], tile)
+            for size in tile.part_sizes:
+                parts.append(blob[start : (start := start + size)])
+            if tile.cells:
+                network = self._network(frame.number - tile.refiner)
+                cells = tiles.decode(self.workers, network, blob[start:], tile.cells)
+                records.require(array_check(cells), tile.cells_check, "its cells")
+        self._advance(tile.size)
+        return cells, Parts(*parts)
+
+    def _chunk(self, offset: int, chunk: records.Chunk) -> bytes:
+        blob = self.reader.blob(offset, chunk)
+        self._advance(chunk.size)
+        return blob if chunk.size == chunk.original_size else inflate(blob, chunk.original_size)
+
+    def _advance(self, size: int) -> None:
+        with self._counting:
+            self._bytes_done += size
+            self._report(self._bytes_done / max(self._bytes_asked, self._bytes_done, 1))
+
+    def _load_network(self, number: int) -> Network:
+        with within("the model data of its GoPC"):
+            refiner = self.reader.record(number, records.Refiner)
+            model = (
+                self.reader.record(number - refiner.model, records.EmbeddedModel) if refiner.model else None
+            )
+        return Network(refiner.model_hash, model.weights if model else None, refiner.enhancement)
+
+
+def _cropped(cloud: Cloud, box: Box) -> Cloud:
+    packed = pack(cloud, Mode())
+    return unpack_box(
+        packed.preamble, ((t.octree.cells() if t.octree else None, t.parts) for t in packed.tiles), box
+    )
+
+
+def _overlap(a: Box, b: Box) -> bool:
+    return all(a[0][axis] <= b[1][axis] and b[0][axis] <= a[1][axis] for axis in range(3))
+
+
+def _tile_memory(tile: records.TileBlob) -> int:
+    return tiles.memory(tile.cells, dense=4 * (tile.size - sum(tile.part_sizes)) < tile.cells)
+
+
+def _memory(entry: Entry) -> int:
+    cloud = FRAME_BYTES_A_POINT * (entry.points or 0)
+    if not isinstance(entry, Frame):
+        return cloud + min(8 * entry.blob_bytes, 2 * records.CHUNK_BYTES)
+    # Attributes are seldom compressed more than eight times.
+    return cloud + sum(8 * sum(tile.part_sizes) + _tile_memory(tile) for tile in entry.tiles)

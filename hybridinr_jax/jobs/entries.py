@@ -1,0 +1,155 @@
+"""The last step of encoding: turn prepared inputs and their coded octrees into records."""
+
+import os
+import re
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import xxhash
+import zstandard
+
+from hybridinr_jax.errors import CodecError
+from hybridinr_jax.format import records
+from hybridinr_jax.format.container import Writer, within
+from hybridinr_jax.jobs.grouping import Gopc
+from hybridinr_jax.jobs.journal import Coded
+from hybridinr_jax.jobs.prepare import Prepared, may_store
+from hybridinr_jax.jobs.sources import FileSource
+from hybridinr_jax.packing.types import Mode
+
+ZSTD_LEVEL = 12
+MAX_PHRASES = 200
+Sized = TypeVar("Sized", bytes, int)
+
+
+@dataclass
+class _Shared:
+    """A GoPC's refiner, which is written just before its first use, so not at all for stored files."""
+
+    coded: Coded
+    number: int | None = None
+
+
+class EntryWriter:
+    def __init__(self, writer: Writer, mode: Mode, pool: Executor) -> None:
+        self._writer, self._mode, self._pool = writer, mode, pool
+        self._payloads: deque[tuple[_Shared, bytes]] = deque()
+        self._models: dict[bytes, int] = {}
+        self._discarded: Counter[tuple[str, bool]] = Counter()
+        self.frames, self.resumed, self.max_error = 0, 0, 0.0
+        self.skipped: list[str] = []
+
+    def add(self, gopc: Gopc, coded: Coded | None) -> None:
+        if coded:
+            shared = _Shared(coded)
+            self.resumed += coded.resumed
+            self._payloads.extend((shared, payload) for payload in coded.payloads)
+        for prepared in gopc.finished:
+            source = prepared.source
+            payloads = [self._payloads.popleft() if tile.octree else None for tile in prepared.tiles]
+            self.frames += prepared.points is not None
+            if not isinstance(source, FileSource) or (
+                prepared.packed and not self._grows(prepared, payloads)
+            ):
+                self._write_frame(prepared, payloads)
+            elif not self._mode.geometry_only:
+                with within(source.path):
+                    self._writer.write(self._keep(source, prepared.points))
+            elif not source.is_folder:
+                self.skipped.append(os.fsdecode(source.name))
+                self._discard("1 other file")
+
+    @property
+    def discarded(self) -> tuple[str, ...]:
+        """Each phrase once, with the counts of all frames added up."""
+        phrases = [
+            f"{count:,} {what}{'s' * (count != 1)}" if counted else what
+            for (what, counted), count in self._discarded.items()
+        ]
+        return (*(phrase[:200] for phrase in phrases[:MAX_PHRASES]), *["more"] * (len(phrases) > MAX_PHRASES))
+
+    def _discard(self, phrase: str) -> None:
+        counted = re.fullmatch(r"(\d[\d,]*) (.+?)s?", phrase)
+        self._discarded[counted[2] if counted else phrase, bool(counted)] += (
+            int(counted[1].replace(",", "")) if counted else 1
+        )
+
+    def _grows(self, prepared: Prepared, payloads: list[tuple[_Shared, bytes] | None]) -> bool:
+        """Is the file itself smaller than its coded form and its share of the enhancement?"""
+        assert prepared.packed
+        size: float = sum(
+            len(part)
+            for parts in (prepared.packed.preamble, *(t.parts for t in prepared.tiles))
+            for part in parts
+        )
+        for shared, payload in filter(None, payloads):
+            size += len(payload) + len(shared.coded.network.enhancement) / len(shared.coded.payloads)
+        return may_store(self._mode) and size >= prepared.source.size
+
+    def _write_frame(self, prepared: Prepared, payloads: list[tuple[_Shared, bytes] | None]) -> None:
+        assert prepared.packed
+        refiners = [self._refiner(coded[0]) if coded else None for coded in payloads]
+        number, tiles = self._writer.number, []
+        for tile, coded, refiner, check in zip(
+            prepared.tiles, payloads, refiners, prepared.cells_checks, strict=True
+        ):
+            blob = b"".join((*tile.parts, coded[1] if coded else b""))
+            self._writer.write_blob(blob)
+            cells, back = tile.octree.points if tile.octree else 0, 0 if refiner is None else number - refiner
+            sizes = _trimmed([len(part) for part in tile.parts])
+            tiles.append(
+                records.TileBlob(
+                    len(blob), records.checksum(blob), sizes, back, cells, check, tile.rows - cells, tile.box
+                )
+            )
+        source, preamble = prepared.source, _trimmed(prepared.packed.preamble)
+        stat = None if self._mode.geometry_only else source.stat
+        self._writer.write(
+            records.Frame(
+                number, source.name, stat, preamble, tuple(tiles), prepared.cloud_check, prepared.file_check
+            )
+        )
+        self.max_error = max(self.max_error, prepared.packed.max_error)
+        for phrase in prepared.discarded:
+            self._discard(phrase)
+
+    def _refiner(self, shared: _Shared) -> int:
+        writer, network = self._writer, shared.coded.network
+        if shared.number is None:
+            if max(len(network.weights or b""), len(network.enhancement)) > records.MAX_MODEL_BYTES:
+                raise CodecError(f"the model is over {records.MAX_MODEL_BYTES:,} bytes; use a smaller one")
+            if network.weights and network.model_hash not in self._models:
+                self._models[network.model_hash] = writer.number
+                writer.write(records.EmbeddedModel(writer.number, network.weights))
+            shared.number = writer.number
+            back = writer.number - self._models[network.model_hash] if network.weights else 0
+            writer.write(records.Refiner(writer.number, network.model_hash, back, network.enhancement))
+        return shared.number
+
+    def _keep(self, source: FileSource, points: int | None) -> records.Entry:
+        identity = self._writer.number, source.name, source.stat
+        if source.is_folder:
+            return records.Folder(*identity)
+        if source.is_link:
+            return records.Link(*identity, source.link_target())
+        digest = xxhash.xxh3_64()
+        chunks = tuple(self._write_chunks(source, digest))
+        return records.File(*identity, chunks, records.finish(digest), points)
+
+    def _write_chunks(self, source: FileSource, digest: xxhash.xxh3_64) -> Iterator[records.Chunk]:
+        for chunk, blob in self._pool.map(_compressed, source.chunks()):
+            digest.update(chunk)
+            self._writer.write_blob(blob)
+            yield records.Chunk(len(blob), records.checksum(blob), len(chunk))
+
+
+def _compressed(chunk: bytes) -> tuple[bytes, bytes]:
+    return chunk, min(chunk, zstandard.compress(chunk, ZSTD_LEVEL), key=len)
+
+
+def _trimmed(parts: Sequence[Sized]) -> tuple[Sized, ...]:
+    """Without the empty ones at the end."""
+    return tuple(parts[: max((i + 1 for i, part in enumerate(parts) if part), default=0)])

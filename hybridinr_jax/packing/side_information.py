@@ -1,0 +1,74 @@
+"""What the coders of columns predict a row from: earlier rows, and columns that are already known."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba.cpython.unsafe.numbers import leading_zeros
+
+from hybridinr_jax.kernels.jit import inlined
+
+GUIDES = 3
+ERROR_BITS, SHARE_BITS = 4, 7
+ERROR_ONE = 1 << ERROR_BITS  # Errors are kept in sixteenths of an index.
+SHARE_ONE = 1 << SHARE_BITS  # The shares of a row's references add up to about this.
+S: Any = np.int64
+
+
+@dataclass(frozen=True, eq=False)
+class References:
+    """Four earlier rows for each row, likeliest first. Row `n`, which holds zero, stands for none."""
+
+    rows: np.ndarray  # int32 [n, 4]
+    shares: np.ndarray  # uint8 [n, 4] or, for all rows alike, [1, 4]: the weights of their mean
+
+
+@dataclass(frozen=True, eq=False)
+class Known:
+    """A column that both sides have, each array with a zero after its last row."""
+
+    index: np.ndarray  # int64 [n + 1]
+    errors: np.ndarray  # int64 [n + 1], of its own prediction
+
+    @staticmethod
+    def blank(count: int) -> "Known":
+        return Known(np.zeros(count + 1, np.int64), np.zeros(count + 1, np.int64))
+
+    @staticmethod
+    def of(index: np.ndarray) -> "Known":
+        known = Known.blank(len(index))
+        known.index[:-1] = index
+        return known
+
+
+@dataclass(frozen=True, eq=False)
+class SideInformation:
+    """All that a column is predicted from."""
+
+    references: References
+    memory: int  # into `predictor.MEMORIES`
+    guides: tuple[Known, ...]  # GUIDES columns that vary with it
+    key: np.ndarray  # int64 [n + 1], a column of categories
+    distance: np.ndarray  # int64 [n + 1] from a sensor at the origin, along the known axes; or empty
+
+    @property
+    def rows(self) -> int:
+        return len(self.key) - 1
+
+
+@inlined
+def plus(a: int, b: int) -> int:
+    """A sum that wraps. Numba leaves the overflow of a signed one undefined."""
+    return S(np.uint64(a) + np.uint64(b))
+
+
+@inlined
+def minus(a: int, b: int) -> int:
+    return S(np.uint64(a) - np.uint64(b))
+
+
+@inlined
+def level(size: int) -> int:
+    """Twice the logarithm of `size + 1`, rounded down along straight lines, for `0 <= size < 2⁶²`."""
+    top = 63 - leading_zeros(size + 1)
+    return 2 * top + (2 * (size + 1) >> top & 1)

@@ -1,0 +1,1 @@
+"""What the networks code, and the integer models that code it."""

@@ -1,0 +1,51 @@
+"""The bytes of one tile's geometry: how its octree is laid out, then its substreams."""
+
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import msgspec
+
+from hybridinr_jax.errors import CodecError
+from hybridinr_jax.limits import MAX_DEPTH, MAX_SUBSTREAMS
+from hybridinr_jax.signals.occupancy.viewpoint import Viewpoint
+
+DAMAGED = "the geometry is damaged"
+_MORE = 128  # added to the depth if anything but one substream follows
+
+
+@dataclass(frozen=True)
+class Payload:
+    depth: int
+    tail: int
+    viewpoint: Viewpoint
+    substreams: list[bytes]
+
+    def to_bytes(self) -> bytes:
+        if not self.tail and self.viewpoint is None and len(self.substreams) == 1:
+            return bytes([self.depth]) + self.substreams[0]
+        more = msgspec.msgpack.encode(
+            (self.tail, self.viewpoint, [len(substream) for substream in self.substreams[:-1]])
+        )
+        return bytes([self.depth + _MORE, len(more)]) + more + b"".join(self.substreams)
+
+    @staticmethod
+    def from_bytes(data: bytes) -> "Payload":
+        sizes: list[int] = []
+        try:
+            depth, tail, viewpoint, start = data[0] % _MORE, 0, None, 1
+            if data[0] >= _MORE:
+                start = 2 + data[1]
+                tail, viewpoint, sizes = msgspec.msgpack.decode(
+                    data[2:start], type=tuple[int, Viewpoint, list[int]]
+                )
+        except (IndexError, msgspec.MsgspecError) as error:
+            raise CodecError(DAMAGED) from error
+        bounds = [*accumulate(sizes, initial=start), len(data)]
+        if not (
+            0 <= tail < depth <= MAX_DEPTH
+            and len(sizes) < MAX_SUBSTREAMS
+            and bounds == sorted(bounds)
+            and all(abs(number) < 1 << 40 for number in viewpoint or ())
+        ):
+            raise CodecError(DAMAGED)
+        return Payload(depth, tail, viewpoint, [data[a:b] for a, b in pairwise(bounds)])

@@ -1,0 +1,116 @@
+"""The one walk of the octree, for the encoder and the decoder and every backend.
+
+Symbols go by scale, stage, child, then Morton order. A tile may have several substreams: each has its own
+range coder and an equal run of a stage's nodes, so that several cores can share one tile.
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from hybridinr_jax.errors import CodecError
+from hybridinr_jax.kernels import backends
+from hybridinr_jax.kernels.coder import Coder, Meter
+from hybridinr_jax.limits import MAX_TILE_POINTS
+from hybridinr_jax.signals import enhancement
+from hybridinr_jax.signals.model import Model
+from hybridinr_jax.signals.occupancy import context, tail
+from hybridinr_jax.signals.occupancy.level import Level, Tree, recorded_levels, tree_of
+from hybridinr_jax.signals.occupancy.octree import Octree, children_of, count_children
+from hybridinr_jax.signals.occupancy.payload import DAMAGED, Payload
+
+RUN_NODES = 1024  # at least, where a stage is shared; less is not worth waking a thread
+
+Truth = Sequence[np.ndarray] | None  # an encoder's bytes, by scale
+
+
+class TileCodec:
+    """A model with one GoPC's enhancement, ready to code tiles. Threads may share it."""
+
+    def __init__(self, model: Model, coded_enhancement: bytes = b"", backend: str = "auto") -> None:
+        self.schedule, self.program = model.schedule, enhancement.apply(model, coded_enhancement)
+        self.backend = backends.create(backend, self.program)
+
+    def encode(self, octree: Octree, substreams: int = 1, pool: Executor | None = None) -> bytes:
+        tree = replace(tree_of(octree, self.program.inputs, self.schedule), pool=pool)
+        coders = [Coder() for _ in range(1 if self.program.reads_neighbours else substreams)]
+        self._walk(tree, octree.tail, coders, octree.levels, octree.points)
+        return Payload(tree.depth, octree.tail, tree.viewpoint, [c.finish() for c in coders]).to_bytes()
+
+    def decode(self, data: bytes, points: int, pool: Executor | None = None) -> np.ndarray:
+        """The tile's cells, uint32 [points, 3], in Morton order."""
+        payload = Payload.from_bytes(bytes(data))
+        if not 0 < points <= MAX_TILE_POINTS or (
+            self.program.reads_neighbours and len(payload.substreams) > 1
+        ):
+            raise CodecError(DAMAGED)
+        tree = Tree(payload.depth, self.program.inputs, self.schedule, payload.viewpoint, pool)
+        cells = children_of(
+            *self._walk(tree, payload.tail, list(map(Coder, payload.substreams)), None, points)
+        )
+        if len(cells) != points:
+            raise CodecError(DAMAGED)
+        return cells
+
+    def bits(self, octree: Octree) -> list[np.ndarray]:
+        """What each node's children cost, by scale, in Morton order. It runs on the XLA backend."""
+        backend, costs = backends.create("xla", self.program), []
+        for level, codes in recorded_levels(octree, self.program.inputs, self.schedule):
+            costs.append(np.zeros(level.count, np.float32))
+            neighbours = level.neighbours if self.program.reads_neighbours else None
+            for stage, nodes in enumerate(level.stages):
+                context.prepare(level, stage)
+                if len(nodes):
+                    meter = Meter(len(nodes))
+                    backend.code(context.describe(level, stage, nodes), neighbours, codes[nodes], meter)
+                    costs[-1][nodes] = meter.bits
+        for scales in range(octree.tail, 0, -1):  # The nodes of such a scale share its bits evenly.
+            cells, codes = octree.without(scales).cells(), octree.levels[-scales]
+            costs.append(np.full(len(codes), tail.bits(cells, codes) / len(codes), np.float32))
+        return costs
+
+    def _walk(
+        self, tree: Tree, tail_scales: int, coders: list[Coder], truth: Truth, points: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Code every scale. Return the cells and the bytes of the last one's nodes."""
+        level = tree.root()
+        while True:
+            codes = self._code_level(level, coders, truth)
+            _check(codes[:-1], points)
+            if level.below == tail_scales:
+                break
+            level = level.next(codes)
+        cells, codes = level.cells, codes[:-1]
+        for scale in range(level.scale + 1, tree.depth):
+            cells = children_of(cells, codes)
+            codes = np.zeros(len(cells), np.uint8) if truth is None else truth[scale].copy()
+            tail.code(cells, codes, coders[0])
+            _check(codes, points)
+        return cells, codes
+
+    def _code_level(self, level: Level, coders: list[Coder], truth: Truth) -> np.ndarray:
+        each = level.tree.pool.map if level.tree.pool else map
+        for stage, nodes in enumerate(level.stages):
+            context.prepare(level, stage)
+            code, runs = partial(self._code_run, level, stage, truth), 1
+            while 2 * runs <= min(len(coders), len(nodes) // RUN_NODES):
+                runs *= 2
+            if runs > 1:
+                list(each(code, np.array_split(nodes, runs), coders))
+            elif len(nodes):
+                code(nodes, coders[0])
+        return level.codes()
+
+    def _code_run(self, level: Level, stage: int, truth: Truth, nodes: np.ndarray, coder: Coder) -> None:
+        codes = np.zeros(len(nodes), np.uint8) if truth is None else truth[level.scale].take(nodes)
+        neighbours = level.neighbours if self.program.reads_neighbours else None
+        self.backend.code(context.describe(level, stage, nodes), neighbours, codes, coder)
+        level.record(nodes, codes)
+
+
+def _check(codes: np.ndarray, points: int) -> None:
+    if not codes.all() or count_children(codes) > points:
+        raise CodecError(DAMAGED)

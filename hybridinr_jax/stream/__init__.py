@@ -1,1 +1,0 @@
-"""The .hpc container, and the jobs that fill it and empty it. See docs/format.md."""

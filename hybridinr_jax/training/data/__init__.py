@@ -1,5 +1,0 @@
-"""Clouds to pretrain on: voxelised meshes, real scans and simulated scanners."""
-
-from hybridinr_jax.training.data.corpus import Corpus
-
-__all__ = ["Corpus"]
