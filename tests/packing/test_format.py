@@ -49,13 +49,13 @@ def test_both_decoders_read_version_1(name):
 
 
 def test_the_golden_bytes_use_every_method_and_memory(monkeypatch):
-    used, side = set(), columns.Table.side
+    used, side = set(), columns.KnownColumns.side_information
 
     def spy(table, column, plan):
         used.add((plan.method, plan.memory))
         return side(table, column, plan)
 
-    monkeypatch.setattr(columns.Table, "side", spy)
+    monkeypatch.setattr(columns.KnownColumns, "side_information", spy)
     for head, tiles, rows in map(golden, GOLDEN):
         unpack(Parts(head), tiles, rows)
     assert tuple(map(set, zip(*used, strict=True))) == ({3, 4, 5, 6}, {0, 1, 2, 3})
