@@ -63,6 +63,7 @@ def encoding() -> ConfigDict:
     config.gopc_points = 1_000_000  # smaller frames keep joining a GoPC until it has this many points
     config.seed = 0
     config.start = "pretrained"  # or, for ablations, "no_ppn" or "scratch": see fitting/variants.py
+    config.quick = False  # code scans and attributes by simple differences: larger, and many times faster
     config.tail = tail = ConfigDict()  # the finest scales of sparse clouds may bypass the networks
     tail.price = 0.03  # the bits that the networks must save on a node to be worth its time
     tail.isolated_scales = 32  # the most that they code of the scales in which every point is alone

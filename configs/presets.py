@@ -19,6 +19,7 @@ def get_config(name: str = "default") -> ConfigDict:
     config = base.encoding()
     if name == "fast":
         config.models = "dense-prior", "sparse-prior"
+        config.quick = True
         config.overfit.update(steps=192)
         config.tail.update(price=0.1, isolated_scales=1)
     elif name == "default":

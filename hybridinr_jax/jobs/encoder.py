@@ -22,7 +22,7 @@ from hybridinr_jax.jobs.entries import EntryWriter
 from hybridinr_jax.jobs.sources import FileSource, Source, check_unchanged, list_sources
 from hybridinr_jax.jobs.verify import compare, followed_links
 from hybridinr_jax.jobs.workers import Workers
-from hybridinr_jax.packing.types import Mode
+from hybridinr_jax.packing.types import Effort, Mode
 
 VERIFY_SHARE = 0.3  # of the progress bar
 
@@ -93,8 +93,9 @@ def _write(inputs: Inputs, file: BinaryIO, journal: Path | None, job: Job) -> En
     tag = records.checksum(b"".join(source.name for source in sources)) & 0xFFFF
     writer = Writer(file, inputs.single, tag)
     entries = EntryWriter(writer, mode, workers)
+    effort = Effort(quick=config.quick)
     prepared = workers.ahead(
-        lambda source: prepare.prepare(source, mode, job.read_options, inputs.single, workers),
+        lambda source: prepare.prepare(source, mode, effort, job.read_options, inputs.single, workers),
         sources,
         prepare.memory,
     )

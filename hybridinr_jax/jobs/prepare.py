@@ -13,7 +13,7 @@ from hybridinr_jax.format.names import suffix_of
 from hybridinr_jax.format.records import MAX_FRAME_POINTS, checksum
 from hybridinr_jax.jobs.sources import CloudSource, FileSource, Source
 from hybridinr_jax.packing.frame import pack, unpack
-from hybridinr_jax.packing.types import Mode, Packed, Tile
+from hybridinr_jax.packing.types import Effort, Mode, Packed, Tile
 
 
 @dataclass(frozen=True)
@@ -41,18 +41,20 @@ def memory(source: Source) -> int:
     return 8 * source.size
 
 
-def prepare(source: Source, mode: Mode, options: ReadOptions, alone: bool, pool: Executor) -> Prepared:
+def prepare(
+    source: Source, mode: Mode, effort: Effort, options: ReadOptions, alone: bool, pool: Executor
+) -> Prepared:
     """A source that is `alone` in its job is read as a cloud whatever its name."""
     if isinstance(source, CloudSource):
         with within(f"frame {os.fsdecode(source.name)}"):
-            return _packed(source, source.load(), mode, pool)
+            return _packed(source, source.load(), mode, effort, pool)
     with within(source.path):
         if not (source.is_file or source.is_folder or source.is_link or mode.geometry_only):
             raise CodecError("not a file, a folder or a link; move it away")
         if not source.is_file or not (alone or files.holds_points(source.path)):
             return Prepared(source)
         try:
-            return _from_file(source, mode, options, pool)
+            return _from_file(source, mode, effort, options, pool)
         except NotACloud:
             if source.named:
                 raise
@@ -61,30 +63,33 @@ def prepare(source: Source, mode: Mode, options: ReadOptions, alone: bool, pool:
             raise CodecError("too large for this machine's memory; split it") from None
 
 
-def _from_file(source: FileSource, mode: Mode, options: ReadOptions, pool: Executor) -> Prepared:
+def _from_file(
+    source: FileSource, mode: Mode, effort: Effort, options: ReadOptions, pool: Executor
+) -> Prepared:
     data = source.read()
     cloud = files.read(data, suffix_of(source.name), options)
     if mode.geometry_only or files.matches(cloud, data):
         exact = mode == Mode() and files.is_identical(cloud)
         file_check = checksum(data) if exact else None
         del data
-        return _packed(source, cloud, mode, pool, file_check)
+        return _packed(source, cloud, mode, effort, pool, file_check)
     if may_store(mode):
         return Prepared(source, len(cloud))
-    return _packed(source, cloud, mode, pool, discarded=("the exact layout of the file",))
+    return _packed(source, cloud, mode, effort, pool, discarded=("the exact layout of the file",))
 
 
 def _packed(
     source: Source,
     cloud: Cloud,
     mode: Mode,
+    effort: Effort,
     pool: Executor,
     file_check: int | None = None,
     discarded: tuple[str, ...] = (),
 ) -> Prepared:
     if len(cloud) > MAX_FRAME_POINTS:
         raise CodecError(f"has more than {MAX_FRAME_POINTS:,} points; split it")
-    packed = pack(cloud, mode, pool)
+    packed = pack(cloud, mode, pool, effort)
     checks = tuple((pool.map if len(packed.tiles) > 1 else map)(_cells_check, packed.tiles))
     if mode == Mode():
         whole = cloud_check(cloud)

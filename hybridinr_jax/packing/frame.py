@@ -15,7 +15,7 @@ from hybridinr_jax.packing.preamble import read_preamble, refuse_unstorable, wri
 from hybridinr_jax.packing.rows import row_limit, take
 from hybridinr_jax.packing.split import is_finite, split
 from hybridinr_jax.packing.tile import pack_tile, unpack_tile
-from hybridinr_jax.packing.types import Box, Mode, Packed, Parts, Tile
+from hybridinr_jax.packing.types import USUAL_EFFORT, Box, Effort, Mode, Packed, Parts, Tile
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
 DecodedTile = tuple[np.ndarray | None, Parts]  # The cells of the tile's octree, if it has one.
@@ -25,7 +25,7 @@ _NO_PLACES = np.empty(0, np.int64)
 _TILES_AT_ONCE = 3  # Each takes hundreds of megabytes, so many cores must not mean many tiles.
 
 
-def pack(cloud: Cloud, mode: Mode, pool: Executor | None = None) -> Packed:
+def pack(cloud: Cloud, mode: Mode, pool: Executor | None = None, effort: Effort = USUAL_EFFORT) -> Packed:
     """`pool` shares the tiles of a large cloud."""
     refuse_unstorable(cloud)
     kept, max_error = reduce(cloud, mode)
@@ -35,7 +35,8 @@ def pack(cloud: Cloud, mode: Mode, pool: Executor | None = None) -> Packed:
     ends = np.cumsum([len(rows) for rows in groups])
     placed = ordered and any(rows[-1] != end - 1 for rows, end in zip(groups, ends, strict=True))
     several = len(groups) > 1
-    tiles = tuple(_each(partial(_pack_rows, kept, mode, placed, several), groups, pool if several else None))
+    pack_rows = partial(_pack_rows, kept, mode, effort, placed, several)
+    tiles = tuple(_each(pack_rows, groups, pool if several else None))
     discarded = _discarded(cloud, mode, sum(tile.rows for tile in tiles), max_error)
     return Packed(Parts(write_preamble(kept, placed)), tiles, discarded, max_error)
 
@@ -52,10 +53,10 @@ def _each(work: Callable[[T], R], items: Iterable[T], pool: Executor | None) -> 
         few.shutdown(cancel_futures=True)
 
 
-def _pack_rows(cloud: Cloud, mode: Mode, placed: bool, boxed: bool, rows: np.ndarray) -> Tile:
+def _pack_rows(cloud: Cloud, mode: Mode, effort: Effort, placed: bool, boxed: bool, rows: np.ndarray) -> Tile:
     is_run = rows[-1] - rows[0] == len(rows) - 1
     part = take(cloud, slice(int(rows[0]), int(rows[-1]) + 1) if is_run else rows)
-    tile = pack_tile(part, mode)
+    tile = pack_tile(part, mode, effort)
     if placed:
         jumps, out = np.diff(rows.astype(np.int64), prepend=-1) - 1, Writer()
         out.sparse(jumps, jumps > 0)

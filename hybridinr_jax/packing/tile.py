@@ -22,7 +22,7 @@ from hybridinr_jax.packing.rows import (
     write_repeats,
 )
 from hybridinr_jax.packing.side_information import Known
-from hybridinr_jax.packing.types import Mode, Parts, Tile
+from hybridinr_jax.packing.types import Effort, Mode, Parts, Tile
 from hybridinr_jax.packing.wire import Reader, Writer, check
 from hybridinr_jax.signals.occupancy import octree
 
@@ -64,7 +64,7 @@ def _size(tile: Tile) -> float:
     return sum(map(len, tile.parts)) + (estimated_bytes(tile.octree) if tile.octree else 0)
 
 
-def pack_tile(cloud: Cloud, mode: Mode) -> Tile:
+def pack_tile(cloud: Cloud, mode: Mode, effort: Effort) -> Tile:
     """`mode.any_order` must be set wherever the order may go, as with `geometry_only`."""
     if (cells := small_cells(cloud.positions, signed_zero=not mode.geometry_only)) is not None:
         tree = octree.build(cells)

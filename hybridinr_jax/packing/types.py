@@ -21,6 +21,16 @@ class Mode:
     any_order: bool = False
 
 
+@dataclass(frozen=True)
+class Effort:
+    """What the preset lets packing spend time on. It changes a stream's size, never what comes back."""
+
+    quick: bool = False  # Use only the methods that code at about the speed of a general compressor.
+
+
+USUAL_EFFORT = Effort()
+
+
 class Parts(NamedTuple):
     """The bytes of a frame's preamble or of a tile, by what they describe. Most are often empty."""
 
