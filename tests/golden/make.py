@@ -8,10 +8,11 @@ import json
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from clouds import comb, lattice, surface, sweep
-from sample_files import copc
+from sample_files import copc, las, npy, pcd, ply, rows, xyz
 from stream import samples
 
 import hybridinr_jax as hpc
@@ -20,6 +21,7 @@ from hybridinr_jax.signals import model
 
 FOLDER = Path(__file__).parent
 MANIFEST = FOLDER / "manifest.json"
+FOLDERS_TO_REBUILD = "layouts", "stored", "stored-columns"
 
 
 def digest(clouds):
@@ -66,6 +68,77 @@ def copc_file(folder):
     return folder
 
 
+def _lines(table, delimiter=" "):
+    return "".join(delimiter.join(f"{value:g}" for value in row) + "\n" for row in table).encode()
+
+
+def layouts():
+    """Files by name, in the layouts that `every_format` lacks."""
+    points = rows(120, intensity="u2")
+    for name in points.dtype.names:
+        points[name] = points[name] // 4
+    table = np.column_stack([xyz(points), points["intensity"]])
+    coloured = np.column_stack([table, table[:, :3] * 8])
+    return {
+        "text.pcd": pcd(points, "ascii"),
+        "compressed.pcd": pcd(points, "binary_compressed"),
+        "big-endian.ply": ply(points, byte_order=">"),
+        "fortran.npy": npy(np.asfortranarray(table)),
+        "transposed.npy": npy(np.ascontiguousarray(table.T)),
+        "scans.pts": b"70\n" + _lines(coloured[:70]) + b"50\n" + _lines(coloured[70:]),
+        "kitti.bin": (table / 8).astype("<f4").tobytes(),  # its size fits five columns too
+        "six-columns.bin": coloured[:, :6].astype("<f4").tobytes(),  # release 1.0 took it for KITTI
+        "hash-names.csv": b"name,x,y,z\n" + b"".join(b"#%d,1,2,3\nA,%d,5,6\n" % (n, n) for n in range(60)),
+    }
+
+
+def too_small_to_code():
+    """Frames that are stored as bytes, and so read again by the decoder. Release 1.0 misread many."""
+    rng = np.random.default_rng(0)
+    padded = b"FIELDS x y z _ i\nSIZE 4 4 4 1 4\nTYPE F F F U F\nCOUNT 1 1 1 4 1\nWIDTH 1\nHEIGHT 1\n"
+    return {
+        "kitti.bin": rng.normal(0, 9, 20).astype("<f4").tobytes(),
+        "nuscenes.bin": np.column_stack([rng.normal(0, 9, (4, 4)), range(4)]).astype("<f4").tobytes(),
+        "six-columns.bin": rng.normal(0, 9, 12).astype("<f4").tobytes(),
+        "bytes.bin": bytes(rng.integers(0, 32, 32, np.uint8)),
+        "array.npy": npy(rng.normal(0, 9, (2, 4))),
+        "binary.ply": ply(rows(1), comments=["one point"]),
+        "text.ply": ply(rows(1), text=True, comments=["one point"]),
+        "padded.pcd": padded + b"POINTS 1\nDATA ascii\n1 2 3 0 0 0 0 5\n",
+        "point.las": las(count=1),
+        "matrix.txt": b"1 0 0 0.27\n0 1 0 -0.01\n0 0 1 0.08\n0 0 0 1\n",
+        "gyro.csv": b"gyro_x,gyro_y,gyro_z,t\n0.1,0.2,0.3,5\n",
+        "postcodes.csv": b"1000,48.02,11.9,a\n1007,47.28,11.8,b\n",
+        "ids.txt": b"# ID, X, Y, Z, TRACK\n2 0.2 8.1 1.5 1 0\n5 6.4 8.0 1.9 1 1\n",
+        "ditto.csv": b'x,y,z,d\n1,2,3,a\n4,5,6,"\n7,8,9,"\n2,4,6,b\n',
+        "hash-names.csv": b"name,x,y,z\nA,1,2,3\n#1,4,5,6\n",
+        "comma.csv": b"X;Y;Z\n1,5;2,5;3\nTotal;2,5;3\n",
+        "scans.pts": b"2\n1 2 3 -9 4 5 6\n3 2 1 -8 6 5 4\n1\n7 8 9 -7 1 2 3\n",
+    }
+
+
+def folder_of(folder, contents):
+    folder.mkdir()
+    for name, data in contents.items():
+        (folder / name).write_bytes(data)
+    return folder
+
+
+def several_tiles(**options):
+    """Tiles are cut short, to keep the stream small. Their rows interleave, and one row is not finite."""
+    positions = samples.terrain(30)[np.arange(900).reshape(-1, 2, 30).swapaxes(0, 1).ravel()]
+    positions[77, 2] = np.nan
+    cloud = hpc.Cloud(positions, {"intensity": (np.arange(900) % 7).astype("u1")})
+    with mock.patch("hybridinr_jax.packing.frame.row_limit", return_value=256):
+        return hpc.compress(cloud, **options)
+
+
+def files_digest(folder):
+    """Of each file's name and bytes, except where another library's compressor writes those."""
+    paths = sorted(path for path in folder.iterdir() if path.name != "compressed.pcd")
+    return hashlib.sha256(b"".join(path.name.encode() + path.read_bytes() for path in paths)).hexdigest()
+
+
 def recipes(scratch):
     for preset in presets.NAMES:
         for name in presets.get_config(preset).models:
@@ -84,6 +157,16 @@ def recipes(scratch):
     )
     yield "lanes", lambda: hpc.compress(samples.terrain(300), models=["dense-prior"], time_budget=0)
     yield "embedded-model", lambda: hpc.compress(samples.terrain(20), models=[own])
+    quick = {"preset": "fast", "time_budget": 0}
+    yield "tiles", lambda: several_tiles(**quick)
+    yield "tiles-geometry-only", lambda: several_tiles(geometry_only=True, **quick)
+    yield "layouts", lambda: from_files(folder_of(scratch / "layouts", layouts()), **quick)
+    yield "stored", lambda: from_files(folder_of(scratch / "stored", too_small_to_code()), **quick)
+    ids = {"ids.csv": b"1,7,8,9\n2,4,6,5\n", "ids.bin": np.array([1, 0.3, 0.7, 1.9], "<f4").tobytes()}
+    yield (
+        "stored-columns",
+        lambda: from_files(folder_of(scratch / "stored-columns", ids), columns="id,x,y,z", **quick),
+    )
 
 
 if __name__ == "__main__":
@@ -96,4 +179,6 @@ if __name__ == "__main__":
                 stream = make()  # which the encoder has compared with its input
                 (FOLDER / f"{name}.hpc").write_bytes(stream)
                 manifest["streams"][name] = digest(hpc.decompress(stream))
+                if name in FOLDERS_TO_REBUILD:
+                    manifest.setdefault("files", {})[name] = files_digest(Path(scratch, name))
                 MANIFEST.write_text(json.dumps(manifest, indent=2) + "\n")

@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from golden.make import FOLDER, MANIFEST, digest
+from golden.make import FOLDER, MANIFEST, digest, files_digest
 from reference import container, packing
 from stream.forge import Parsed
 
@@ -17,7 +17,7 @@ from hybridinr_jax.signals.occupancy import octree
 from hybridinr_jax.signals.occupancy.payload import Payload
 from hybridinr_jax.signals.occupancy.walk import TileCodec
 
-MODELS, STREAMS = json.loads(MANIFEST.read_text()).values()
+MODELS, STREAMS, FILES = json.loads(MANIFEST.read_text()).values()
 OVERFITTED = [f"{preset}-{name}" for preset in presets.NAMES for name in presets.get_config(preset).models]
 
 
@@ -65,13 +65,33 @@ def test_files_are_rebuilt_as_they_were(tmp_path):
     assert hashlib.sha256(content).hexdigest()[:16] == "2b306ce454977508"
 
 
+@pytest.mark.parametrize("name", FILES)
+def test_a_folder_comes_back_byte_for_byte(name, tmp_path):
+    hpc.decode(stream(name), tmp_path / "back")
+    assert files_digest(tmp_path / "back") == FILES[name]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_file_is_a_frame_of_the_kind_that_its_stream_is_for(name):
+    entries = hpc.info(stream(name)).entries
+    assert {(entry.kind, entry.stored_as_bytes) for entry in entries} == {("frame", name != "layouts")}
+
+
+def test_a_box_takes_rows_from_several_tiles_in_their_order():
+    assert hpc.info(stream("tiles")).entries[0].tiles > 4
+    (whole,) = hpc.decompress(stream("tiles"))
+    with hpc.open(stream("tiles"), box=((10, 10, -99), (20, 20, 99))) as frames:
+        inside = ((whole.positions >= (10, 10, -99)) & (whole.positions <= (20, 20, 99))).all(axis=1)
+        assert np.array_equal(frames[0].positions, whole.positions[inside])
+
+
 @pytest.mark.parametrize("name", STREAMS)
 def test_the_plain_decoder_agrees(name):
     entries = container.read(stream(name)).entries
     with hpc.open(stream(name)) as clouds:
         by_name = dict(zip(clouds.names, clouds, strict=True))
     frames = [entry for entry in entries if isinstance(entry, container.Frame)]
-    assert frames or hpc.info(stream(name)).parts["stored"]
+    assert frames or hpc.info(stream(name)).parts.stored
     for entry in frames:
         tiles = [(tile.cells if len(tile.cells) else None, vars(tile.parts).values()) for tile in entry.tiles]
         frame = packing.decode(entry.head.header, tiles)
