@@ -1,4 +1,7 @@
-"""A stream is a header, records that each follow their blobs, an index and a footer."""
+"""A stream is a header, records that each follow their blobs, an index and a footer.
+
+It grows by more records and another index. They count from the moment that the header points at their end.
+"""
 
 import os
 import stat
@@ -10,7 +13,7 @@ from enum import IntEnum
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import msgspec
 import zstandard
@@ -21,8 +24,9 @@ from hybridinr_jax.format.names import FileId, file_id, printable
 from hybridinr_jax.format.records import CHECK, Damaged, Entry, Notes, Record
 
 MAGIC = b"\x89HPC"
-VERSION = 1
-HEADER = struct.Struct("<4sB?H")  # magic, version, made from one file, tag
+VERSION = 2
+IDENTITY = struct.Struct("<4sB?H")  # magic, version, made from one file, tag
+EXTENT_BYTES = 6  # follow the identity, from format 2 on
 FOOTER = struct.Struct("<I")  # the size of the index record
 MAX_TABLE_BYTES = 1 << 30
 SALVAGE = "`decode --salvage` recovers what is intact"
@@ -41,6 +45,22 @@ class Kind(IntEnum):
     FILE = 2
     FOLDER = 3
     LINK = 4
+    INDEX = 5  # one that a later index continues or replaces
+
+
+class Extent(NamedTuple):
+    """Where a stream ends."""
+
+    end: int = 0  # 0 in a stream that was written in one pass, and ends with its file
+    growing: bool = False  # A writer has not closed it, so unfinished records may lie after `end`.
+
+    def __bytes__(self) -> bytes:
+        return (2 * self.end + self.growing).to_bytes(EXTENT_BYTES, "little")
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Extent":
+        end, growing = divmod(int.from_bytes(data, "little"), 2)
+        return cls(end, bool(growing))
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,12 +78,20 @@ class Slot:
     @classmethod
     def of(cls, record: Record, offset: int, data: bytes) -> "Slot":
         """For a record that is stored as `data`."""
-        kind, name = Kind.SUPPORT, b""
+        kind, name = Kind.INDEX if isinstance(record, records.Index) else Kind.SUPPORT, b""
         if isinstance(record, Entry):
             kinds = {records.Folder: Kind.FOLDER, records.Link: Kind.LINK}
             kind = kinds.get(type(record), Kind.FILE if record.points is None else Kind.FRAME)
             name = record.name
         return cls(record.number, kind, name, offset, len(data), record.blob_bytes, data[-CHECK.size :])
+
+    @property
+    def start(self) -> int:
+        return self.offset - self.blob_bytes
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.size + FOOTER.size * (self.kind == Kind.INDEX)
 
 
 def inflate(data: bytes, limit: int) -> bytes:
@@ -77,43 +105,61 @@ def inflate(data: bytes, limit: int) -> bytes:
 
 
 class Writer:
-    """Appends to a file. `tag` tells this stream's records from those of a stream stored inside it."""
+    """Writes in one pass. `tag` tells its records from those of a stream stored inside it."""
 
     def __init__(self, file: BinaryIO, single: bool, tag: int) -> None:
-        self._file, self._tag = file, tag
-        self._header = HEADER.pack(MAGIC, VERSION, single, tag)
-        self._slots: list[Slot] = []
-        file.write(self._header)
+        self._file, self.single, self.tag = file, single, tag
+        self.slots: list[Slot] = []
+        self.chain: list[int] = []
+        self.position = 0
+
+    @property
+    def identity(self) -> bytes:
+        return IDENTITY.pack(MAGIC, VERSION, self.single, self.tag)
 
     @property
     def number(self) -> int:
         """The number that the next record must have."""
-        return len(self._slots)
+        return len(self.slots)
 
     def write_blob(self, blob: bytes) -> None:
+        if not self.position:
+            blob = self.identity + bytes(Extent()) + blob
         self._file.write(blob)
+        self.position += len(blob)
 
     def write(self, record: Record) -> None:
         if record.number + 1 >= records.MAX_RECORDS:
             raise CodecError(f"a stream holds at most {records.MAX_RECORDS:,} records; split the input")
-        data = records.dump(record, self._tag)
-        self._slots.append(Slot.of(record, self._file.tell(), data))
-        self._file.write(data)
+        self.write_stored(record, records.dump(record, self.tag))
+
+    def write_stored(self, record: Record, data: bytes) -> None:
+        """Write a record whose bytes are `data`."""
+        self.write_blob(data)
+        self.slots.append(Slot.of(record, self.position - len(data), data))
 
     def finish(self, notes: Notes) -> None:
-        slots = self._slots
-        table = records.Contents(
-            self._header,
-            notes,
-            bytes(slot.kind for slot in slots),
-            [slot.size for slot in slots],
-            [slot.blob_bytes for slot in slots],
-            [slot.name for slot in slots],
-            b"".join(slot.check for slot in slots),
+        """Write an index. More records may follow it, and another index."""
+        # It replaces the indexes that list under twice as many records. So the chain that a reader follows,
+        # and the times that a record is listed, both grow as the logarithm of the stream's length.
+        starts = [0, *self.chain]
+        while len(starts) > 1 and starts[-1] - starts[-2] < 2 * (self.number - starts[-1]):
+            starts.pop()
+        slots = self.slots[starts[-1] :]
+        table = records.encode(
+            records.Contents(
+                self.identity,
+                notes,
+                bytes(slot.kind for slot in slots),
+                [slot.size for slot in slots],
+                [slot.blob_bytes for slot in slots],
+                [slot.name for slot in slots],
+                b"".join(slot.check for slot in slots),
+            )
         )
-        packed = zstandard.compress(msgspec.msgpack.encode(table), 9)
-        data = records.dump(records.Index(self.number, packed), self._tag)
-        self._file.write(data + FOOTER.pack(len(data)))
+        self.chain = [*starts[1:], self.number]
+        self.write(records.Index(self.number, min(table, zstandard.compress(table, 9), key=len)))
+        self.write_blob(FOOTER.pack(self.slots[-1].size))
         self._file.flush()
 
 
@@ -133,7 +179,9 @@ class Reader:
             self._source = Path(stream).open("rb", buffering=0)  # noqa: SIM115
             self.size, self.permissions, self.file_id = status.st_size, status.st_mode, file_id(status)
         self.slots: dict[int, Slot] = {}
-        self.single, self.tag, self.notes = False, 0, Notes()
+        self.chain: list[int] = []  # the numbers of the indexes that together list every record
+        self.version, self.single, self.tag = VERSION, False, 0
+        self.extent, self.notes = Extent(), Notes()
 
     def close(self) -> None:
         if not isinstance(self._source, bytes):
@@ -153,53 +201,65 @@ class Reader:
         return data if len(data) == size else data + self.read(offset + len(data), size - len(data))
 
     def read_index(self) -> None:
-        header = self.read(0, min(self.size, HEADER.size))
-        if len(header) < HEADER.size or not header.startswith(MAGIC):
+        header = self.read(0, min(self.size, IDENTITY.size + EXTENT_BYTES))
+        if len(header) < IDENTITY.size or not header.startswith(MAGIC):
             cause = "not an .hpc stream, or its start is damaged" if header else "the file is empty"
             raise CodecError(f"{self.name}: {cause}; give a file that `encode` wrote")
-        _, version, self.single, self.tag = HEADER.unpack(header)
-        newer = TooNew(f"{self.name}: has format {version}, newer than {VERSION}; upgrade HybridINR")
+        _, self.version, self.single, self.tag = IDENTITY.unpack_from(header)
+        newer = TooNew(f"{self.name}: has format {self.version}, newer than {VERSION}; upgrade HybridINR")
         try:
-            original = self._read_table()
+            identity = self._read_chain(header)
         except Damaged as error:
             cause = f"cut short, or its header or index is damaged ({error})"
-            raise (newer if version > VERSION else Damaged(f"{self.name}: {cause}; {SALVAGE}")) from None
-        if original != header or version < VERSION:
+            raise (newer if self.version > VERSION else Damaged(f"{self.name}: {cause}; {SALVAGE}")) from None
+        if not header.startswith(identity) or len(identity) != IDENTITY.size or not self.version:
             raise Damaged(f"{self.name}: its header is damaged; {SALVAGE}")
-        if version > VERSION:
+        if self.version > VERSION:
             raise newer
 
-    def _read_table(self) -> bytes:
-        """Fill `slots` and `notes`, and return the index's copy of the header."""
-        (size,) = FOOTER.unpack(self.read(self.size - FOOTER.size, FOOTER.size))
-        start = self.size - FOOTER.size - size
-        if self.read(start, len(records.SYNC)) != records.SYNC:
+    def _read_chain(self, header: bytes) -> bytes:
+        """Fill `slots` and `notes` from the indexes, and return the last one's copy of the identity."""
+        self.extent = Extent.from_bytes(header[IDENTITY.size :]) if self.version > 1 else Extent()
+        end = self.extent.end if self.extent.growing else self.size
+        if self.extent.end not in (0, end):
+            raise Damaged("the file does not end where its header says")
+        (size,) = FOOTER.unpack(self.read(end - FOOTER.size, FOOTER.size))
+        if self.read(offset := end - FOOTER.size - size, len(records.SYNC)) != records.SYNC:
             raise Damaged("no index at its end")
-        index = records.load(self.read(start, size), self.tag)
+        index, last = self._read_table(offset, size)
+        slots, chain, table = [index], [], last
+        while True:
+            chain.append(index.number)
+            slots += _listed(table, index)
+            if not slots[-1].number:
+                break
+            if slots[-1].number >= index.number:
+                raise Damaged("an index lists no records")
+            index, table = self._read_table(slots[-1].offset, slots[-1].size)
+            if (index, index.check) != (slots[-1], slots[-1].check):
+                raise Damaged("an index is out of place")
+        if slots[-1].start != IDENTITY.size + EXTENT_BYTES * (self.version > 1):
+            raise Damaged("the index describes a file of another size")
+        self.slots = {slot.number: slot for slot in reversed(slots)}
+        self.chain, self.notes = chain[::-1], last.notes
+        return last.header
+
+    def _read_table(self, offset: int, size: int) -> tuple[Slot, records.Contents]:
+        index = records.load(data := self.read(offset, size), self.tag)
         if not isinstance(index, records.Index):
             raise Damaged("no index at its end")
-        try:
+        table = index.table
+        if table.startswith(zstandard.FRAME_HEADER):
             # Each row of the table repeats part of a record, which bounds it by the size of the stream.
-            data = inflate(index.table, min(self.size + (1 << 20), MAX_TABLE_BYTES))
-            table = msgspec.msgpack.decode(data, type=records.Contents)
-            rows = zip(table.kinds, table.names, table.record_sizes, table.blob_sizes, strict=True)
-            slots, end = {}, HEADER.size
-            for number, (kind, name, record_size, blob_size) in enumerate(rows):
-                check = table.checks[CHECK.size * number : CHECK.size * (number + 1)]
-                slots[number] = Slot(number, Kind(kind), name, end + blob_size, record_size, blob_size, check)
-                end += blob_size + max(record_size, records.PREFIX.size)
-                if end > start:
-                    break
-        except (msgspec.DecodeError, ValueError) as error:
+            table = inflate(table, min(self.size + (1 << 20), MAX_TABLE_BYTES))
+        try:
+            return Slot.of(index, offset, data), msgspec.msgpack.decode(table, type=records.Contents)
+        except (msgspec.DecodeError, UnicodeError) as error:
             raise Damaged(str(error)) from None
-        if (end, len(slots)) != (start, index.number):
-            raise Damaged("the index describes a file of another size")
-        self.slots, self.notes = slots, table.notes
-        return table.header
 
     @cached_property
     def entries(self) -> list[Slot]:
-        return [slot for slot in self.slots.values() if slot.kind != Kind.SUPPORT]
+        return [slot for slot in self.slots.values() if slot.kind not in (Kind.SUPPORT, Kind.INDEX)]
 
     @cached_property
     def frames(self) -> list[Slot]:
@@ -213,11 +273,15 @@ class Reader:
         if found != slot or not isinstance(record, expected):
             raise Damaged("another record stands in its place")
         records.require(found.check, slot.check, "its record, which belongs to another stream")
+        if slot.kind == Kind.INDEX and self.read(slot.end - FOOTER.size, FOOTER.size) != FOOTER.pack(
+            slot.size
+        ):
+            raise Damaged("its footer is wrong")
         return record
 
     def blob_offsets(self, record: Record) -> list[int]:
         slot = self.slots[record.number]
-        return list(accumulate((blob.size for blob in record.blobs), initial=slot.offset - slot.blob_bytes))
+        return list(accumulate((blob.size for blob in record.blobs), initial=slot.start))
 
     def blob(self, offset: int, blob: records.TileBlob | records.Chunk) -> bytes:
         data = self.read(offset, blob.size)
@@ -231,6 +295,8 @@ class Reader:
             yield slot, record
 
     def label(self, slot: Slot) -> str:
+        if slot.kind == Kind.INDEX:
+            return "an index"
         if slot.kind == Kind.SUPPORT:
             user = next((printable(s.name) for s in self.frames if s.number > slot.number), "no frame")
             return f"the model data before {user}"
@@ -247,6 +313,26 @@ class Reader:
             raise CodecError(f"{self.name}: {self.label(slot)}: {error}") from None
         except MemoryError:
             raise CodecError(f"{self.name}: {self.label(slot)} needs more memory than there is") from None
+
+
+def _listed(table: records.Contents, index: Slot) -> Iterator[Slot]:
+    """The records of an index's table, from the last to the first."""
+    count, start = len(table.kinds), index.offset
+    lengths = {
+        len(table.names),
+        len(table.record_sizes),
+        len(table.blob_sizes),
+        len(table.checks) / CHECK.size,
+    }
+    if lengths != {count} or count > index.number or max(table.kinds, default=0) > max(Kind):
+        raise Damaged("the index contradicts itself")
+    for row in reversed(range(count)):
+        kind, size, blob_bytes = Kind(table.kinds[row]), table.record_sizes[row], table.blob_sizes[row]
+        offset = start - size - FOOTER.size * (kind == Kind.INDEX)
+        if (start := offset - blob_bytes) < 0 or size < records.PREFIX.size:
+            raise Damaged("the index describes a file of another size")
+        check = table.checks[CHECK.size * row : CHECK.size * (row + 1)]
+        yield Slot(index.number - count + row, kind, table.names[row], offset, size, blob_bytes, check)
 
 
 @contextmanager

@@ -1,4 +1,8 @@
-"""The records of a stream, each declared once for writing, reading and validation."""
+"""The records of a stream, each declared once for writing, reading and validation.
+
+A row grows by a last field with a default, which must mean what earlier formats meant without it. So a record
+needs no version, and an append carries old records into a new format unchanged.
+"""
 
 import os
 import struct
@@ -8,6 +12,7 @@ import msgspec
 import xxhash
 
 from hybridinr_jax.errors import CodecError
+from hybridinr_jax.format import boxes
 from hybridinr_jax.limits import MAX_MODEL_BYTES, MAX_TILE_POINTS
 from hybridinr_jax.packing.types import Box, Mode
 
@@ -37,6 +42,26 @@ class Row(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fields=Tr
     """Stored as a MessagePack array of the tag, if there is one, and then the fields."""
 
 
+def encode(row: Row) -> bytes:
+    return msgspec.msgpack.encode(_shortened(row))
+
+
+def _shortened(value: object) -> object:
+    """Rows as lists, without the fields at their ends that have their defaults."""
+    if not isinstance(value, Row):
+        return list(map(_shortened, value)) if isinstance(value, tuple) else value
+    fields, defaults = list(msgspec.structs.astuple(value)), list(value.__struct_defaults__)
+    while defaults and fields[-1] == defaults.pop():
+        fields.pop()
+    tag = value.__struct_config__.tag
+    return [tag] * (tag is not None) + list(map(_shortened, fields))
+
+
+def _check_box(stored: Box | bytes | None) -> None:
+    if isinstance(stored, bytes) and len(stored) not in boxes.LAYOUTS:
+        raise ValueError("a box does not have six numbers")
+
+
 class Stat(Row, frozen=True):
     permissions: Annotated[int, msgspec.Meta(ge=0, le=0o777)]
     modified: Annotated[int, msgspec.Meta(ge=-(1 << 63), le=(1 << 63) - 1)]  # nanoseconds since 1970
@@ -56,15 +81,20 @@ class TileBlob(Row, frozen=True):
     cells: Count
     cells_check: Check
     extra_rows: Count  # points beyond one a cell
-    box: Box | None
+    stored_box: bytes | Box | None  # from `boxes.pack`, or as numbers in format 1
 
     def __post_init__(self) -> None:
+        _check_box(self.stored_box)
         if self.points > MAX_TILE_POINTS:
             raise ValueError(f"a tile may have at most {MAX_TILE_POINTS:,} points")
 
     @property
     def points(self) -> int:
         return self.cells + self.extra_rows
+
+    @property
+    def box(self) -> Box | None:
+        return boxes.unpack(self.stored_box) if isinstance(self.stored_box, bytes) else self.stored_box
 
 
 class Chunk(Row, frozen=True):
@@ -107,6 +137,11 @@ class Entry(Record, frozen=True):
         """None for an entry that is not a frame."""
         return None
 
+    @property
+    def bounds(self) -> Box | None:
+        """Of a frame's finite points. None if it has none, or if the stream does not say."""
+        return None
+
 
 class Frame(Entry, frozen=True, tag=2):
     preamble: Annotated[tuple[bytes, ...], msgspec.Meta(max_length=4)]
@@ -128,6 +163,10 @@ class Frame(Entry, frozen=True, tag=2):
     def points(self) -> int:
         return sum(tile.points for tile in self.tiles)
 
+    @property
+    def bounds(self) -> Box | None:
+        return boxes.union(tile.box for tile in self.tiles)
+
 
 class File(Entry, frozen=True, tag=3):
     """A file stored as bytes. It is still a frame if it holds a cloud."""
@@ -135,6 +174,14 @@ class File(Entry, frozen=True, tag=3):
     chunks: tuple[Chunk, ...]
     file_check: Check
     cloud_points: Count | None
+    stored_box: bytes | None = None
+
+    def __post_init__(self) -> None:
+        _check_box(self.stored_box)
+
+    @property
+    def bounds(self) -> Box | None:
+        return boxes.unpack(self.stored_box) if self.stored_box else None
 
     @property
     def blobs(self) -> tuple[Chunk, ...]:
@@ -171,11 +218,11 @@ class Notes(Row, frozen=True):
 
 
 class Index(Record, frozen=True, tag=6):
-    table: bytes  # a Contents, compressed by Zstandard
+    table: bytes  # a Contents, compressed by Zstandard if that is smaller
 
 
 class Contents(Row, frozen=True):
-    """One item in each column for every record before the index."""
+    """One item in each column for each record before the index, back to the first or to an earlier index."""
 
     header: bytes
     notes: Notes
@@ -204,7 +251,7 @@ def require(found: int | bytes, expected: int | bytes, what: str) -> None:
 
 
 def dump(record: Record, tag: int) -> bytes:
-    body = msgspec.msgpack.encode(record)
+    body = encode(record)
     if len(body) >> 32:
         raise CodecError("a file has over 4 GB of compressed header or faces; split it")
     data = PREFIX.pack(SYNC, tag, len(body)) + body

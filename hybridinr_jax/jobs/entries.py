@@ -12,7 +12,7 @@ import xxhash
 import zstandard
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.format import records
+from hybridinr_jax.format import boxes, records
 from hybridinr_jax.format.container import Writer, within
 from hybridinr_jax.jobs.grouping import Gopc
 from hybridinr_jax.jobs.journal import Coded
@@ -57,7 +57,7 @@ class EntryWriter:
                 self._write_frame(prepared, payloads)
             elif not self._mode.geometry_only:
                 with within(source.path):
-                    self._writer.write(self._keep(source, prepared.points))
+                    self._writer.write(self._keep(source, prepared))
             elif not source.is_folder:
                 self.skipped.append(os.fsdecode(source.name))
                 self._discard("1 other file")
@@ -99,10 +99,10 @@ class EntryWriter:
             blob = b"".join((*tile.parts, coded[1] if coded else b""))
             self._writer.write_blob(blob)
             cells, back = tile.octree.points if tile.octree else 0, 0 if refiner is None else number - refiner
-            sizes = _trimmed([len(part) for part in tile.parts])
+            sizes, box = _trimmed([len(part) for part in tile.parts]), boxes.pack(tile.box)
             tiles.append(
                 records.TileBlob(
-                    len(blob), records.checksum(blob), sizes, back, cells, check, tile.rows - cells, tile.box
+                    len(blob), records.checksum(blob), sizes, back, cells, check, tile.rows - cells, box
                 )
             )
         source, preamble = prepared.source, _trimmed(prepared.packed.preamble)
@@ -129,7 +129,7 @@ class EntryWriter:
             writer.write(records.Refiner(writer.number, network.model_hash, back, network.enhancement))
         return shared.number
 
-    def _keep(self, source: FileSource, points: int | None) -> records.Entry:
+    def _keep(self, source: FileSource, prepared: Prepared) -> records.Entry:
         identity = self._writer.number, source.name, source.stat
         if source.is_folder:
             return records.Folder(*identity)
@@ -137,7 +137,8 @@ class EntryWriter:
             return records.Link(*identity, source.link_target())
         digest = xxhash.xxh3_64()
         chunks = tuple(self._write_chunks(source, digest))
-        return records.File(*identity, chunks, records.finish(digest), points)
+        box = boxes.pack(boxes.union(tile.box for tile in prepared.tiles))
+        return records.File(*identity, chunks, records.finish(digest), prepared.points, box)
 
     def _write_chunks(self, source: FileSource, digest: xxhash.xxh3_64) -> Iterator[records.Chunk]:
         for chunk, blob in self._pool.map(_compressed, source.chunks()):

@@ -35,7 +35,7 @@ def pack(cloud: Cloud, mode: Mode, pool: Executor | None = None, effort: Effort 
     ends = np.cumsum([len(rows) for rows in groups])
     placed = ordered and any(rows[-1] != end - 1 for rows, end in zip(groups, ends, strict=True))
     several = len(groups) > 1
-    pack_rows = partial(_pack_rows, kept, mode, effort, placed, several)
+    pack_rows = partial(_pack_rows, kept, mode, effort, placed)
     tiles = tuple(_each(pack_rows, groups, pool if several else None))
     discarded = _discarded(cloud, mode, sum(tile.rows for tile in tiles), max_error)
     return Packed(Parts(write_preamble(kept, placed)), tiles, discarded, max_error)
@@ -53,7 +53,7 @@ def _each(work: Callable[[T], R], items: Iterable[T], pool: Executor | None) -> 
         few.shutdown(cancel_futures=True)
 
 
-def _pack_rows(cloud: Cloud, mode: Mode, effort: Effort, placed: bool, boxed: bool, rows: np.ndarray) -> Tile:
+def _pack_rows(cloud: Cloud, mode: Mode, effort: Effort, placed: bool, rows: np.ndarray) -> Tile:
     is_run = rows[-1] - rows[0] == len(rows) - 1
     part = take(cloud, slice(int(rows[0]), int(rows[-1]) + 1) if is_run else rows)
     tile = pack_tile(part, mode, effort)
@@ -63,7 +63,7 @@ def _pack_rows(cloud: Cloud, mode: Mode, effort: Effort, placed: bool, boxed: bo
         framed = Writer()
         framed.blob(bytes(out))
         tile = replace(tile, parts=tile.parts._replace(order=bytes(framed) + tile.parts.order))
-    if boxed and np.isfinite(part.positions[0]).all():
+    if np.isfinite(part.positions[0]).all():
         ends = np.array([(axis.min(), axis.max()) for axis in part.positions.T]).T
         low, high = np.sort(_coordinates(ends, cloud), axis=0).tolist()
         tile = replace(tile, box=(tuple(low), tuple(high)))

@@ -47,8 +47,8 @@ class Tile:
     octree: Octree | None  # None when `parts` holds the positions.
     parts: Parts
     rows: int
-    # The least and greatest finite coordinates, with any scale and offset applied. None in a frame
-    # of one tile, which is always decoded, and in a tile with no finite position.
+    # The least and greatest finite coordinates, with any scale and offset applied. None in a tile
+    # with no finite position.
     box: Box | None
 
 

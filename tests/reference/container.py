@@ -5,6 +5,7 @@ parts, its tiles' cells, and the two checks that need the unpacked cloud.
 """
 
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,6 +58,7 @@ class Frame(Entry):
 class File(Entry):
     content: bytes
     points: int | None
+    box: list[list[float]] | None
 
 
 @dataclass(frozen=True)
@@ -71,14 +73,14 @@ class Link(Entry):
 
 @dataclass(frozen=True)
 class Notes:
-    geometry_only: bool
-    step: float | None
-    any_order: bool
-    columns: str | None
-    decimal: str | None
-    discarded: list[str]
-    max_error: float | None
-    root: Stat | None
+    geometry_only: bool = False
+    step: float | None = None
+    any_order: bool = False
+    columns: str | None = None
+    decimal: str | None = None
+    discarded: Sequence[str] = ()
+    max_error: float | None = None
+    root: list[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,19 @@ def check(data: bytes) -> int:
 
 def read_stat(row):
     return None if row is None else Stat(*row)
+
+
+def read_box(stored):
+    if not isinstance(stored, bytes):
+        return stored
+    dtype = {6: "u1", 12: "<i2", 24: "<f4", 48: "<f8"}[len(stored)]
+    return np.frombuffer(stored, dtype).astype(float).reshape(2, 3).tolist()
+
+
+def padded(fields, *defaults):
+    """The last fields of a row, with the defaults of those that are left out."""
+    assert len(fields) <= len(defaults)
+    return *fields, *defaults[len(fields) :]
 
 
 def read_record(data, tag, blobs):
@@ -153,25 +168,28 @@ def read_frame(record, records):
             cells = np.zeros((0, 3), np.uint32)
             assert not payload and cells_check == 0
         assert len(cells) == count
-        tiles.append(Tile(Parts(*parts), cells, count + extra_rows, box))
+        tiles.append(Tile(Parts(*parts), cells, count + extra_rows, read_box(box)))
     return Frame(name, read_stat(stat), Parts(*head), tiles, cloud_check, file_check)
 
 
 def read_file(record):
-    name, stat, rows, file_check, points = record.fields
+    name, stat, rows, file_check, points, *rest = record.fields
+    (box,) = padded(rest, None)
     content = b""
     for blob, (original_size,) in checked_blobs(record, rows):
         chunk = blob if len(blob) == original_size else zstandard.decompress(blob)
         assert len(chunk) == original_size
         content += chunk
     assert check(content) == file_check
-    return File(name, read_stat(stat), content, points)
+    return File(name, read_stat(stat), content, points, read_box(box))
 
 
 def read_entry(record, records):
     """A record's kind in the index, and its entry, or None."""
     if record.type in (MODEL, REFINER):
         return 0, None
+    if record.type == INDEX:
+        return 5, None
     if record.type == FRAME:
         return 1, read_frame(record, records)
     if record.type == FILE:
@@ -184,24 +202,44 @@ def read_entry(record, records):
     return 4, Link(name, read_stat(stat), *target)
 
 
-def read(data: bytes) -> Stream:
-    assert data[:5] == b"\x89HPC\x01"
-    single, tag = bool(data[5]), data[6:8]
-    (index_size,) = struct.unpack("<I", data[-4:])
-    index = read_record(data[-4 - index_size : -4], tag, b"")
-    table = msgpack.decode(zstandard.decompress(*index.fields))
-    header, (*notes, root), kinds, record_sizes, blob_sizes, names, checks = table
-    assert (index.type, index.number, header) == (INDEX, len(kinds), data[:8])
+def read_table(index):
+    (table,) = index.fields
+    return msgpack.decode(zstandard.decompress(table) if table[:4] == b"\x28\xb5\x2f\xfd" else table)
 
-    records, entries, rest = [], [], data[8 : -4 - index_size]
-    for number, (kind, name, *sizes) in enumerate(zip(kinds, names, blob_sizes, record_sizes, strict=True)):
-        blobs, stored, rest = cut(rest, sizes)
-        record = read_record(stored, tag, blobs)
-        assert record.number == number and stored[-4:] == checks[4 * number : 4 * number + 4]
-        records.append(record)
+
+def listed(data, tag, index_end):
+    """Where the first record's blobs start, and each record before an index with its kind and name."""
+    (size,) = struct.unpack("<I", data[index_end - 4 : index_end])
+    end = index_end - 4 - size
+    index = read_record(data[end : end + size], tag, b"")
+    assert index.type == INDEX
+    _, _, kinds, record_sizes, blob_sizes, names, checks = read_table(index)
+    found = []
+    for row in reversed(range(len(kinds))):
+        footer_end, end = end, end - 4 * (kinds[row] == 5)
+        start = end - record_sizes[row]
+        record = read_record(data[start:end], tag, data[start - blob_sizes[row] : start])
+        assert data[end - 4 : end] == checks[4 * row : 4 * row + 4]
+        found.insert(0, (record, kinds[row], names[row]))
+        end = start - blob_sizes[row]
+    if len(kinds) < index.number:
+        end, earlier = listed(data, tag, footer_end)
+        found = earlier + found[1:]
+    return end, [*found, (index, 5, b"")]
+
+
+def read(data: bytes) -> Stream:
+    assert data[:5] in (b"\x89HPC\x01", b"\x89HPC\x02")
+    single, tag, header_size = bool(data[5]), data[6:8], 8 if data[4] == 1 else 14
+    end, growing = divmod(int.from_bytes(data[8:header_size], "little"), 2)
+    assert growing or end in (0, len(data))
+    start, found = listed(data, tag, end or len(data))
+    records, entries = [record for record, _, _ in found], []
+    identity, notes, *_ = read_table(records[-1])
+    assert (start, identity) == (header_size, data[:8])
+    for number, (record, kind, name) in enumerate(found):
         found_kind, entry = read_entry(record, records)
-        assert (found_kind, entry.name if entry else b"") == (kind, name)
+        assert (record.number, found_kind, entry.name if entry else b"") == (number, kind, name)
         if entry:
             entries.append(entry)
-    assert not rest
-    return Stream(single, Notes(*notes, read_stat(root)), entries)
+    return Stream(single, Notes(*notes), entries)

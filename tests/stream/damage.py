@@ -18,7 +18,7 @@ def _span(data, rng):
 def _entries(data):
     """Where each record lies, with its blobs."""
     with reading(data) as reader:
-        return [(slot.offset - slot.blob_bytes, slot.offset + slot.size) for slot in reader.slots.values()]
+        return [(slot.start, slot.end) for slot in reader.slots.values()]
 
 
 def _swap(data, first, second):

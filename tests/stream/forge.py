@@ -40,6 +40,7 @@ class Parsed:
             items = [
                 (record, list(map(reader.blob, reader.blob_offsets(record), record.blobs)))
                 for _, record in reader.all_records()
+                if not isinstance(record, records.Index)
             ]
             return cls(reader.single, reader.tag, reader.notes, items)
 
@@ -104,7 +105,8 @@ def _table(data, tag):
         record = records.dump(changed(index, table=zstandard.compress(table, 1)), tag)
         return data[:start] + record + FOOTER.pack(len(record))
 
-    return Piece("index", zstandard.decompress(index.table), with_table)
+    packed = index.table.startswith(zstandard.FRAME_HEADER)
+    return Piece("index", zstandard.decompress(index.table) if packed else index.table, with_table)
 
 
 def _frame_pieces(parsed, frame, blobs):

@@ -79,10 +79,10 @@ def test_a_newer_stream_or_model_says_so(monkeypatch, subject):
     with pytest.raises(hpc.CodecError, match=r"needs model 0000.*upgrade"):
         hpc.verify(parsed.build(changed(parsed.first(records.Refiner), model_hash=bytes(8))))
     with monkeypatch.context() as patch:
-        patch.setattr(container, "VERSION", 2)
+        patch.setattr(container, "VERSION", 3)
         newer = parsed.build()
     for data in (newer, newer[:8] + b"laid out otherwise"):
-        with pytest.raises(hpc.CodecError, match="has format 2, newer than 1; upgrade"):
+        with pytest.raises(hpc.CodecError, match="has format 3, newer than 2; upgrade"):
             hpc.info(data)
 
 
@@ -129,7 +129,7 @@ def test_small_files_that_claim_much_are_refused_in_two_gigabytes(tmp_path, subj
         claiming(extra_rows=10**9),
         parsed.build(changed(frame, name=b"x" * 5000)),
         parsed.build(changed(stored, chunks=(chunk,)), [bomb]),
-        subject.data[:8] + index + container.FOOTER.pack(len(index)),
+        subject.data[:14] + index + container.FOOTER.pack(len(index)),
     ]
     for number, data in enumerate(streams):
         (tmp_path / f"{number}.hpc").write_bytes(data)

@@ -6,9 +6,11 @@ import shlex
 from pathlib import Path
 
 import pytest
+from msgspec import msgpack
 from stream import forge, samples
 
 from hybridinr_jax.configs import presets
+from hybridinr_jax.format import records
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -45,4 +47,4 @@ def test_the_reader_of_the_container(subject, stream):
     found = list(names["records"](data))
     for (kind, fields, blobs), (record, own_blobs) in zip(found, forge.Parsed.of(data).items, strict=True):
         assert (kind, blobs) == (record.__struct_config__.tag, own_blobs)
-        assert len(fields) == len(record.__struct_fields__) - 1
+        assert fields == msgpack.decode(records.encode(record))[2:]
