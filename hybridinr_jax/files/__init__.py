@@ -6,7 +6,7 @@ import mmap
 import os
 import re
 import struct
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePath
@@ -16,7 +16,7 @@ import numpy as np
 from msgspec import DecodeError
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import convert
+from hybridinr_jax.files import colours, convert
 from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, NotACloud, ReadOptions
 
 __all__ = ["Cloud", "Layout", "NotACloud", "ReadOptions"]
@@ -33,6 +33,7 @@ FORMATS = {
 }
 FORMATS |= dict.fromkeys(("xyz", "pts", "csv", "txt"), "text")
 SUFFIXES = tuple(f".{name}" for name in FORMATS if name != "copc")
+COPC_SUFFIX = ".copc.laz"
 
 # Files that lie beside scans, with a suffix that a scan could have.
 _SHARED_SUFFIXES = (".txt", ".csv", ".bin", ".npy")
@@ -51,6 +52,7 @@ class Format(Protocol):
     def write(self, cloud: Cloud, format: str) -> Iterator[Buffer]: ...
     def is_identical(self, cloud: Cloud) -> bool: ...
     def geometry_only(self, cloud: Cloud) -> Layout: ...
+    def without(self, cloud: Cloud, names: Set[str]) -> Cloud | None: ...  # None has it written anew
     def plain(self, cloud: Cloud) -> Cloud: ...
     def extras(self, cloud: Cloud) -> Extras: ...
     def export(self, cloud: Cloud, format: str, comments: Sequence[bytes]) -> Iterator[Buffer]: ...
@@ -111,24 +113,57 @@ def read(source: Path | Buffer, suffix: str | None = None, options: ReadOptions 
 def write(cloud: Cloud, suffix: str | None = None, drop: Collection[str] = ()) -> Iterator[Buffer]:
     """The pieces of the file that the cloud came from, or of its conversion to the format of `suffix`.
 
-    A conversion leaves out what `drop` names, and is refused at once if it would lose anything else.
+    It leaves out what `drop` names, and is refused at once if it would lose anything else.
     """
     source = cloud.layout.format
-    target = source if source and suffix is None else _format(suffix or ".ply", CodecError)
+    own = source.replace("copc", "laz") or "ply"
+    target = own if suffix is None else _format(suffix or ".ply", CodecError)
+    if suffix and suffix.lower().endswith(COPC_SUFFIX):
+        target = "copc"
+        if source != "copc":
+            raise CodecError("only a file that was COPC can be written as COPC; end the name in plain .laz")
 
     def pieces() -> Iterator[Buffer]:
         with _distrusting_layout():
             akin = source == target or FORMATS.get(source) == FORMATS[target] == "las"
-            if akin and not (drop and any(convert.listed(name, drop) for name in extras(cloud))):
-                yield from _module(source).write(cloud, target)
+            if akin and (kept := without(cloud, drop)) is not None:
+                yield from _module(source).write(kept, target)
             else:
                 others = _module(source).extras(cloud) if source else Extras()
-                maker = f".{target} written anew" if akin else f".{target}"
-                fitted, comments = convert.fit(plain(cloud), others, _module(target).HOLDS, maker, drop)
-                yield from _module(target).export(fitted, target, comments)
+                yield from export(_to_convert(cloud, target), others, target, drop)
 
     rest = pieces()
     return itertools.chain([next(rest, b"")], rest)
+
+
+def _to_convert(cloud: Cloud, target: str) -> Cloud:
+    found = plain(cloud)
+    return convert.for_las(cloud, found) if FORMATS[target] == "las" else found
+
+
+def export(cloud: Cloud, others: Extras, target: str, drop: Collection[str]) -> Iterator[Buffer]:
+    """A new file of a plain cloud."""
+    fitted, comments = convert.fit(cloud, others, _module(target).HOLDS, f".{target}", drop)
+    return _module(target).export(fitted, target, comments)
+
+
+def without(cloud: Cloud, drop: Collection[str]) -> Cloud | None:
+    """The same file less what `drop` names, or None if its format can only write it anew."""
+    if not drop:
+        return cloud
+    names = {name for name in extras(cloud) if convert.listed(name, drop)}
+    for name, channels in colours.packed(_columns(cloud)).items():
+        if all(dropped := [convert.listed(channel, drop) for channel in channels]):
+            names.add(name)
+        elif any(dropped) and name not in names:
+            return None
+    with _distrusting_layout():
+        return _module(cloud.layout.format).without(cloud, names) if names else cloud
+
+
+def droppable(cloud: Cloud) -> list[str]:
+    """Every name that `drop` would act on."""
+    return [*extras(cloud), *itertools.chain(*colours.packed(_columns(cloud)).values())]
 
 
 def is_identical(cloud: Cloud) -> bool:
@@ -177,13 +212,16 @@ def plain(cloud: Cloud) -> Cloud:
         return replace(_module(cloud.layout.format).plain(cloud), layout=Layout())
 
 
+def _columns(cloud: Cloud) -> dict[str, np.ndarray]:
+    """The plain attributes, for their names and types alone."""
+    attributes = {name: column[:0] for name, column in cloud.attributes.items()}
+    return plain(replace(cloud, positions=cloud.positions[:0], attributes=attributes)).attributes
+
+
 def extras(cloud: Cloud) -> list[str]:
     """The names of all that the file holds besides its positions."""
     if not cloud.layout.format:
         return list(cloud.attributes)
-    no_rows = replace(
-        cloud, positions=cloud.positions[:0], attributes={n: c[:0] for n, c in cloud.attributes.items()}
-    )
     with _distrusting_layout():
         found = _module(cloud.layout.format).extras(cloud)
-    return [*plain(no_rows).attributes, *found.others, *(["comments"] if found.comments else [])]
+    return [*_columns(cloud), *found.others, *(["comments"] if found.comments else [])]

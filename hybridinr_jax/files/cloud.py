@@ -59,7 +59,8 @@ class Holds:
     names: tuple[str, ...] | None = None  # of attributes, if not any
     comments: bool = False
     labels: bool = False  # columns of text
-    packed_colours: bool = False  # `rgb` or `rgba` in the bits of one number
+    # What its readers expect: three columns of any type, of 8 bits or of 16; one packed number; or either.
+    colours: Literal["apart", "bytes", "words", "packed", "either"] = "apart"
     gridded: bool = False  # positions must be 32-bit integers with a scale and an offset
 
 

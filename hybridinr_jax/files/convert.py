@@ -5,12 +5,14 @@ import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 
 import numpy as np
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import structs
+from hybridinr_jax.files import colours, structs
 from hybridinr_jax.files.cloud import Cloud, Extras, Holds
+from hybridinr_jax.files.colours import Columns
 
 PRECISION = "precision"  # the name that allows rounding
 DECIMAL_SCALES = [float(f"1e-{digits}") for digits in range(13)]
@@ -34,22 +36,17 @@ def unscaled(cloud: Cloud) -> Cloud:
     return Cloud(cloud.positions * np.array(cloud.scale) + cloud.offset, cloud.attributes)
 
 
-def _colours_apart(attributes: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """PCD packs a colour into the bits of one number, which means nothing to other formats."""
-    result = {}
-    for name, column in attributes.items():
-        if (
-            name in ("rgb", "rgba")
-            and column.itemsize == 4
-            and not {"red", "green", "blue"} & set(attributes)
-        ):
-            for channel, shift in (("red", 16), ("green", 8), ("blue", 0), ("alpha", 24)):
-                values = (column.view(np.uint32) >> shift).astype(np.uint8)
-                if channel != "alpha" or values.any():
-                    result[channel] = values
-        else:
-            result[name] = column
-    return result
+def for_las(stored: Cloud, plain: Cloud) -> Cloud:
+    """A plain cloud, with what the file that it came from says about the meaning of its numbers."""
+    if stored.positions.dtype.kind == "i" and plain.positions.dtype == np.float32:
+        plain = replace(plain, positions=unscaled(stored).positions)  # the decimals of text, not their floats
+    intensity = plain.attributes.get("intensity", np.zeros(0))
+    if stored.layout.format == "pts" and intensity.dtype.kind == "i" and len(intensity):
+        # Leica's scanners give -2048 to 2047, and LAS has no negative intensities. PDAL adds the same.
+        is_leica = -2048 <= intensity.min() < 0 and intensity.max() < 2048
+        shifted = {"intensity": intensity.astype(np.int16) + 2048} if is_leica else {}
+        plain = replace(plain, attributes=plain.attributes | shifted)
+    return plain
 
 
 def _cells(positions: np.ndarray, scale: float) -> Cloud | None:
@@ -63,13 +60,17 @@ def _cells(positions: np.ndarray, scale: float) -> Cloud | None:
     return Cloud(cells, scale=(scale, scale, scale), offset=tuple(offset.tolist()))
 
 
-def _holds(grid: Cloud | None, positions: np.ndarray) -> bool:
+def _holds(grid: Cloud | None, positions: np.ndarray, dtype: np.dtype) -> bool:
+    """`dtype` is the type that the positions had before they became doubles."""
     if grid is None:
         return False
+    found, largest = unscaled(grid).positions, np.abs(positions).max(axis=0, initial=0)
+    if dtype == np.float32 and 8 * np.spacing(np.float32(largest.max())) < grid.scale[0]:
+        # Floats that are much finer than the grid were rounded from its points, and can be again.
+        return np.array_equal(found.astype(dtype), positions)
     # A reader's own multiplication and addition err by this much, on a decimal that is exact.
-    noise = 2 * np.spacing(np.abs(positions).max(axis=0, initial=0))
-    errors = np.abs(unscaled(grid).positions - positions)
-    return bool((errors <= np.where(noise < grid.scale[0] / 500, noise, 0)).all())
+    noise = 2 * np.spacing(largest)
+    return bool((np.abs(found - positions) <= np.where(noise < grid.scale[0] / 500, noise, 0)).all())
 
 
 def _on_grid(positions: np.ndarray, rounding: bool) -> Cloud | None:
@@ -79,14 +80,29 @@ def _on_grid(positions: np.ndarray, rounding: bool) -> Cloud | None:
     values = positions.astype(np.float64)
     if structs.exactly(positions, ["f8"]) is not None:
         for scale in DECIMAL_SCALES + BINARY_SCALES:
-            few = values[:1000]
-            if _holds(_cells(few, scale), few) and _holds(grid := _cells(values, scale), values):
+            if not _holds(_cells(few := values[:1000], scale), few, positions.dtype):
+                continue
+            if _holds(grid := _cells(values, scale), values, positions.dtype):
                 return grid
     if not rounding:
         return None
     if finest := next(filter(None, (_cells(values, scale) for scale in reversed(DECIMAL_SCALES))), None):
         return finest
     raise CodecError("the points span more than LAS and LAZ can hold; choose another format")
+
+
+def _with_colours(columns: Columns, holds: Holds, drop: Collection[str]) -> Columns:
+    """The columns that are not dropped, with their colours as the format has them."""
+    dropped, rounding = partial(listed, drop=drop), PRECISION in drop
+    columns = colours.without(columns, dropped)
+    if holds.colours == "either":
+        return columns
+    if holds.colours == "packed":
+        return colours.pack(columns, rounding)
+    columns = colours.without(colours.unpack(columns), dropped)
+    if holds.colours == "bytes":
+        return colours.to_8_bits(columns, rounding)
+    return colours.to_16_bits(columns) if holds.colours == "words" else columns
 
 
 def fit(
@@ -106,9 +122,7 @@ def fit(
                 return values.astype(holds.types[-1])
         return exact
 
-    attributes = {name: column for name, column in cloud.attributes.items() if kept(name)}
-    if not holds.packed_colours:
-        attributes = {name: column for name, column in _colours_apart(attributes).items() if kept(name)}
+    attributes = _with_colours(cloud.attributes, holds, drop)
     held: dict[str, np.ndarray] = {}
     for name, column in attributes.items():
         named = holds.names is None or name.lower() in set(holds.names) - set(map(str.lower, held))

@@ -1,6 +1,6 @@
 """Headerless float32 scans: four columns in KITTI, and five in nuScenes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
 import numpy as np
@@ -59,6 +59,15 @@ def is_identical(cloud: Cloud) -> bool:
 def geometry_only(cloud: Cloud) -> Layout:
     """The columns stay, as zeros, because nothing else tells a reader how many there are."""
     return cloud.layout
+
+
+def without(cloud: Cloud, names: Set[str]) -> Cloud | None:
+    """Columns after the fourth can go from the end. Any other becomes zeros, so that the rest stay put."""
+    columns = cloud.layout.data.decode().split(",")
+    while len(columns) > len(KITTI) and columns[-1] in names:
+        columns.pop()
+    attributes = {name: column for name, column in cloud.attributes.items() if name not in names}
+    return replace(cloud, attributes=attributes, layout=Layout("bin", ",".join(columns).encode()))
 
 
 def plain(cloud: Cloud) -> Cloud:

@@ -2,7 +2,7 @@
 
 import io
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from hybridinr_jax.files import las_header as at
 from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, ReadOptions
 from hybridinr_jax.files.las_header import Shell
 
-HOLDS = Holds(structs.NUMBER_TYPES, gridded=True)
+HOLDS = Holds(structs.NUMBER_TYPES, colours="words", gridded=True)
 _EXTRA_BYTES = (b"LASF_Spec", 4)
 
 
@@ -145,6 +145,10 @@ def geometry_only(cloud: Cloud) -> Layout:
     bare = _refreshed(bare.set(at.RECORD_SIZE, point_format.size), Cloud(cloud.positions[:0]))
     bare = bare if bare.evlrs else replace(bare, tail=b"").set(at.EVLRS_START, 0)
     return Layout(cloud.layout.format.replace("copc", "laz"), msgpack.encode([bare]))
+
+
+def without(cloud: Cloud, names: Set[str]) -> Cloud | None:
+    return None
 
 
 def plain(cloud: Cloud) -> Cloud:

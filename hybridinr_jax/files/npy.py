@@ -3,19 +3,20 @@
 import io
 import math
 import tokenize
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import msgpack
 from numpy.lib import format as npy_format
+from numpy.lib.recfunctions import repack_fields
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files import structs
 from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, NotACloud, ReadOptions
 
-HOLDS = Holds(("?", *structs.NUMBER_TYPES), packed_colours=True)
+HOLDS = Holds(("?", *structs.NUMBER_TYPES), colours="either")
 MAX_UNNAMED = 64  # a wider array is more likely an image or a table of features
 
 
@@ -113,9 +114,9 @@ def _details(cloud: Cloud) -> Details | None:
     return msgpack.decode(cloud.layout.data, type=Details) if cloud.layout.data else None
 
 
-def _new_header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
+def _new_header(dtype: np.dtype, shape: tuple[int, ...], fortran_order: bool = False) -> bytes:
     stream = io.BytesIO()
-    fields = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    fields = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": fortran_order, "shape": shape}
     npy_format.write_array_header_2_0(stream, fields)
     return stream.getvalue()
 
@@ -142,6 +143,34 @@ def is_identical(cloud: Cloud) -> bool:
 
 def geometry_only(cloud: Cloud) -> Layout:
     return Layout("npy")
+
+
+def without(cloud: Cloud, names: Set[str]) -> Cloud | None:
+    details = _details(cloud)
+    if not details or (header := _parse(details.header)).dtype.names:
+        return _records_without(cloud, names)
+    kept = [name for name in details.names if name not in names]
+    shape = (header.count,) if "grid" in names or not header.organised else header.shape[:-1]
+    shape = (len(kept), header.count) if header.transposed else (*shape, len(kept))
+    start = _new_header(header.dtype, shape, header.fortran_order)
+    if _parse(start).transposed != header.transposed or (header.fortran_order and "grid" in names):
+        return None
+    details = Details(start, kept, b"" if "trailer" in names else details.after)
+    layout = Layout("npy", msgpack.encode(details), len(shape) > 2)
+    return replace(structs.renamed(cloud, kept, kept), layout=layout)
+
+
+def _records_without(cloud: Cloud, names: Set[str]) -> Cloud | None:
+    if not (details := _details(cloud)) or (header := _parse(details.header)).fortran_order:
+        return None
+    fields = list(structs.fields(header.dtype).items())
+    if (kept := structs.kept_fields(fields, names)) is None:
+        return None
+    rows = np.frombuffer(b"".join(structs.write(cloud, header.record([]))), header.dtype)
+    rows = repack_fields(rows[[fields[index][0] for index in kept]])
+    shape = header.shape if header.count == len(rows) and "grid" not in names else rows.shape
+    after = b"" if "trailer" in names else details.after
+    return read(_new_header(rows.dtype, shape) + rows.tobytes() + after, "npy", ReadOptions())
 
 
 def plain(cloud: Cloud) -> Cloud:

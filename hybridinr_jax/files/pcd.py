@@ -2,8 +2,9 @@
 
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import lzf
@@ -15,12 +16,13 @@ from hybridinr_jax.files import spelling, structs
 from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, ReadOptions
 from hybridinr_jax.files.spelling import Table
 
-HOLDS = Holds(structs.NUMBER_TYPES, comments=True, packed_colours=True)
+HOLDS = Holds(structs.NUMBER_TYPES, comments=True, colours="packed")
 
 _DATA = re.compile(rb"(?im)^[ \t]*DATA[ \t]+(ascii|binary|binary_compressed)[ \t]*(\r?\n|\Z)")
 _SIZES = struct.Struct("<II")  # before compressed data: its bytes, and the bytes that it expands to
 _MAX_EXPANSION = 88  # LZF's longest match is 264 bytes, and takes 3
 _NO_VIEWPOINT = "0 0 0 1 0 0 0"
+_FIELD_LINES = (b"FIELDS", b"COLUMNS", b"SIZE", b"TYPE", b"COUNT")  # each has a word for every field
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,13 @@ class Details(NamedTuple):
     after: bytes = b""
 
 
+def _is_comment(line: bytes) -> bool:
+    return line.lstrip()[:1] == b"#" and b".PCD v" not in line
+
+
 def _parse(header: bytes) -> Header:
     lines = [line.strip() for line in header.splitlines()]
-    comments = tuple(line[1:].strip() for line in lines if line[:1] == b"#" and b".PCD v" not in line)
+    comments = tuple(line[1:].strip() for line in lines if _is_comment(line))
     words = {w[0].upper(): w[1:] for line in lines if (w := line.decode(errors="replace").split())}
     try:
         # Before version 0.7, everything but the names and a number of points was optional.
@@ -147,12 +153,19 @@ def _details(cloud: Cloud) -> Details:
     return details._replace(header=_new_header(len(cloud), structs.record_of(cloud), "binary"))
 
 
+def _recounted(header: bytes, count: int) -> bytes:
+    """For points in no grid."""
+    header = re.sub(rb"(?im)^([ \t]*(?:WIDTH|POINTS)[ \t]+)\d+", rb"\g<1>%d" % count, header)
+    return re.sub(rb"(?im)^([ \t]*HEIGHT[ \t]+)\d+", rb"\g<1>1", header)
+
+
 def write(cloud: Cloud, format: str) -> Iterator[Buffer]:
     start, text, after = _details(cloud)
     header = _parse(start)
     if header.points != len(cloud):  # some of the points, such as a box
-        start = re.sub(rb"(?im)^([ \t]*(?:WIDTH|POINTS)[ \t]+)\d+", rb"\g<1>%d" % len(cloud), start)
-        start, after = re.sub(rb"(?im)^([ \t]*HEIGHT[ \t]+)\d+", rb"\g<1>1", start), b""
+        # PCL reads the sizes of compressed data even where there are no points.
+        empty = header.encoding == "binary_compressed" and not len(cloud)
+        start, after = _recounted(start, len(cloud)), _SIZES.pack(0, 0) if empty else b""
     yield start
     if text:
         from hybridinr_jax.files import table
@@ -172,6 +185,27 @@ def is_identical(cloud: Cloud) -> bool:
 def geometry_only(cloud: Cloud) -> Layout:
     text = _details(cloud).text
     return Layout("pcd", msgpack.encode((b"", spelling.geometry_only(text))) if text else b"")
+
+
+def without(cloud: Cloud, names: Set[str]) -> Cloud | None:
+    start, text, after = _details(cloud)
+    header = _parse(start)
+    kept = structs.kept_fields(header.fields, names)
+    if kept is None or (text and len(kept) < len(header.fields)):
+        return None
+    lines = []
+    for line in start.splitlines(keepends=True):
+        key, *words = line.split() or [b""]
+        if key.upper() in _FIELD_LINES and len(kept) < len(header.fields):
+            line = b" ".join([key, *(words[index] for index in kept)]) + line[len(line.rstrip()) :]
+        elif key.upper() == b"VIEWPOINT" and "viewpoint" in names:
+            line = f"VIEWPOINT {_NO_VIEWPOINT}\n".encode()
+        lines += [line] * (not ("comments" in names and _is_comment(line)))
+    start = _recounted(b"".join(lines), header.points) if "grid" in names else b"".join(lines)
+    if not text:
+        cloud = structs.renamed(cloud, chain(*kept.values()), structs.fields(_parse(start).record))
+    details = Details(start, text, b"" if "trailer" in names else after)
+    return replace(cloud, layout=Layout("pcd", msgpack.encode(details), _parse(start).organised))
 
 
 def plain(cloud: Cloud) -> Cloud:

@@ -5,7 +5,7 @@ loops, so it serves as the independent reader in the tests instead. `table` and 
 are imported only for a file that needs them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -120,6 +120,30 @@ def is_identical(cloud: Cloud) -> bool:
 def geometry_only(cloud: Cloud) -> Layout:
     text = _details(cloud).text
     return _layout(Details(text=text and spelling.geometry_only(text)))
+
+
+def without(cloud: Cloud, names: Set[str]) -> Cloud | None:
+    details = _details(cloud)
+    header = ply_header.parse(details.header)
+    vertex = header.vertex
+    columns = list(structs.fields(vertex.record))
+    if vertex.has_lists or (details.text and not names.isdisjoint(columns)):
+        return None
+
+    def others_kept(data: bytes, elements: list[Element]) -> bytes:
+        pieces, at = [], 0
+        for element in elements:
+            start, at = at, _skip(data, at, element, header.is_text)
+            pieces += [data[start:at]] * (element.name not in names)
+        return b"".join(pieces) + data[at:] * ("trailer" not in names)
+
+    index = header.elements.index(vertex)
+    before = others_kept(details.before, header.elements[:index])
+    after = others_kept(details.after, header.elements[index + 1 :])
+    narrower = ply_header.parse(start := ply_header.without(details.header, names))
+    kept = [name for name in columns if name not in names]
+    cloud = cloud if details.text else structs.renamed(cloud, kept, structs.fields(narrower.vertex.record))
+    return replace(cloud, layout=_layout(Details(start, details.text, before, after), bool(narrower.others)))
 
 
 def plain(cloud: Cloud) -> Cloud:

@@ -1,7 +1,7 @@
 """The header of a PLY file, read as leniently as programs write it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -111,3 +111,21 @@ def new(
 def recounted(header: bytes, count: int) -> bytes:
     """For some of the vertices, such as those in a box."""
     return re.sub(rb"(?i)([\r\n][ \t]*element\s+vertex\s+)\d+", rb"\g<1>%d" % count, header)
+
+
+def without(header: bytes, names: Set[str]) -> bytes:
+    """Less the lines of some elements, of some of the vertices' columns, or of "comments"."""
+    columns = iter(structs.fields(parse(header).vertex.record))
+    lines, element = [], ""
+    for line in header.splitlines(keepends=True):
+        match line.decode(errors="replace").split():
+            case ["comment" | "obj_info", *_]:
+                dropped = "comments" in names
+            case ["element", element, _]:
+                dropped = element in names and element.lower() != "vertex"
+            case ["property", *_]:
+                dropped = (next(columns) if element.lower() == "vertex" else element) in names
+            case _:
+                dropped = False
+        lines += [line] * (not dropped)
+    return b"".join(lines)

@@ -1,6 +1,8 @@
 """Named columns, and the fixed-size binary records that most formats keep them in."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -103,6 +105,24 @@ def to_cloud(columns: Mapping[str, np.ndarray]) -> Cloud:
 def to_columns(cloud: Cloud, names: Iterable[str] = "xyz") -> dict[str, np.ndarray]:
     """Positions and attributes alike, with the axes spelled as they are in `names`."""
     return {**dict(zip(axes(names), cloud.positions.T, strict=True)), **cloud.attributes}
+
+
+def renamed(cloud: Cloud, old: Iterable[str], new: Iterable[str]) -> Cloud:
+    """With only the columns `old`, under the names that they have in a narrower record."""
+    pairs = zip(old, new, strict=True)
+    return replace(cloud, attributes={b: cloud.attributes[a] for a, b in pairs if a in cloud.attributes})
+
+
+def kept_fields(record: Sequence[tuple[str, np.dtype]], dropped: Set[str]) -> dict[int, list[str]] | None:
+    """The columns of each field that stays, by its index. None if a field would lose only some of them."""
+    names, kept = iter(fields(flat(record))), {}
+    for index, (_, dtype) in enumerate(record):
+        columns = list(islice(names, dtype.itemsize // max(dtype.base.itemsize, 1)))
+        if dropped.isdisjoint(columns):
+            kept[index] = columns
+        elif not dropped >= set(columns):
+            return None
+    return kept
 
 
 def record_of(cloud: Cloud) -> np.dtype:

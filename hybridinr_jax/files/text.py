@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -107,6 +107,10 @@ def is_identical(cloud: Cloud) -> bool:
 def geometry_only(cloud: Cloud) -> Layout:
     format = cloud.layout.format
     return Layout(format, msgpack.encode([spelling.geometry_only(_details(cloud).text, _delimiter(format))]))
+
+
+def without(cloud: Cloud, names: Set[str]) -> Cloud | None:
+    return None
 
 
 def plain(cloud: Cloud) -> Cloud:
