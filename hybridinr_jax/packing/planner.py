@@ -99,13 +99,17 @@ class Planner:
     def _chain(self) -> Plan:
         return min(self._chains, key=self._chains.__getitem__)
 
+    def plan_leading(self, column: int) -> Choice:
+        """A column that goes before others to guide them, such as a beam's number or a clock."""
+        choice = self.plan(column, _GUIDANCE * self.table.rows)
+        if choice.known and int(choice.known.index.max()) - int(choice.known.index.min()) < _CATEGORIES:
+            before = neighbours.alike(choice.known.index[:-1]).rows[self._sample, 0] % self.table.rows
+            self._chains[Plan(Method.ALIKE, column)] = self._remoteness(before) + 1 / 2
+        return choice
+
     def plan_positions(self, leading: Sequence[int]) -> list[Choice]:
         """The `leading` columns, and then the three axes in the order that predicts them best."""
-        choices = [self.plan(column, _GUIDANCE * self.table.rows) for column in leading]
-        for choice in choices:
-            if choice.known and int(choice.known.index.max()) - int(choice.known.index.min()) < _CATEGORIES:
-                before = neighbours.alike(choice.known.index[:-1]).rows[self._sample, 0] % self.table.rows
-                self._chains[Plan(Method.ALIKE, choice.column)] = self._remoteness(before) + 1 / 2
+        choices = [self.plan_leading(column) for column in leading]
         trials: dict[tuple[frozenset[int], int], Choice] = {}
         totals = dict.fromkeys(permutations(range(AXES)), 0.0)
         for order in totals:

@@ -7,6 +7,8 @@ import numpy as np
 
 from hybridinr_jax.packing.grid import Grid, bits_of
 
+# How often values on no grid must recur to be coded by rank. Ranks distort space, so axes need more.
+AXIS_REPEATS, ATTRIBUTE_REPEATS = 32, 4
 _SAMPLE = 512
 
 

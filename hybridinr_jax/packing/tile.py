@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hybridinr_jax.files.cloud import Cloud
-from hybridinr_jax.packing import scanner
 from hybridinr_jax.packing.cells import estimated_bytes, fit_axes, read_axis, small_cells
 from hybridinr_jax.packing.columns import AXES, KnownColumns, read_column, write_column
 from hybridinr_jax.packing.grid import Grid
+from hybridinr_jax.packing.listing import plan_list, unpack_list
 from hybridinr_jax.packing.order import read_order, write_order
-from hybridinr_jax.packing.planner import Choice, Planner, write_quickly
-from hybridinr_jax.packing.quantise import Quantised, quantise
+from hybridinr_jax.packing.planner import Planner, write_quickly
+from hybridinr_jax.packing.quantise import ATTRIBUTE_REPEATS, AXIS_REPEATS, Quantised, quantise
 from hybridinr_jax.packing.rows import (
     often_repeats,
     read_repeats,
@@ -26,8 +26,6 @@ from hybridinr_jax.packing.types import Effort, Mode, Parts, Tile
 from hybridinr_jax.packing.wire import Reader, Writer, check
 from hybridinr_jax.signals.occupancy import octree
 
-# How often values on no grid must recur to be coded by rank. Ranks distort space, so axes need more.
-_AXIS_REPEATS, _ATTRIBUTE_REPEATS = 32, 4
 _OCTREE_MARGIN = 1.03  # Both sizes are estimates, and a list decodes faster, so it gets the near ties.
 
 
@@ -98,7 +96,7 @@ def _distinct(cloud: Cloud) -> Cloud:
 
 
 def _attributes(cloud: Cloud) -> list[Quantised]:
-    return [quantise(np.array(column), _ATTRIBUTE_REPEATS) for _, column in to_columns(cloud)[AXES:]]
+    return [quantise(np.array(column), ATTRIBUTE_REPEATS) for _, column in to_columns(cloud)[AXES:]]
 
 
 def _as_cells(cloud: Cloud, tree: octree.Octree, cells: np.ndarray, mode: Mode) -> _Spatial:
@@ -123,36 +121,17 @@ def _on_grids(columns: Sequence[Quantised], mode: Mode) -> _Spatial:
 
 def _smallest(cloud: Cloud, mode: Mode) -> Tile:
     names, values = zip(*to_columns(cloud), strict=True)
-    axes = [quantise(np.array(axis), _AXIS_REPEATS, mode.step) for axis in values[:AXES]]
+    axes = [quantise(np.array(axis), AXIS_REPEATS, mode.step) for axis in values[:AXES]]
     spatial, attributes = _on_grids(axes, mode), _attributes(cloud)
     if spatial.needs_no_trial(mode) and not any(axis.grid.binary for axis in axes):
         return _with_attributes(spatial, attributes)
-    planner, choices = _plan_list(names, axes + attributes, mode)
-    listed_size = sum(choice.size for choice in choices if _is_position(choice.column, len(names)))
-    spatial_wins = not mode.any_order and spatial.size * _OCTREE_MARGIN < listed_size
-    tiles = [] if spatial_wins else [_listed(planner, choices, len(names))]
-    del planner, choices  # They hold a copy of every column.
+    listed = plan_list(names, axes + attributes, mode)
+    spatial_wins = not mode.any_order and spatial.size * _OCTREE_MARGIN < listed.position_bytes
+    tiles = [] if spatial_wins else [Tile(None, listed.write(), len(cloud), None)]
+    del listed  # It holds a copy of every column.
     if spatial_wins or mode.any_order:  # A new order changes what the attributes cost, so try them too.
         tiles.append(_with_attributes(spatial, attributes))
     return min(tiles, key=_size)
-
-
-def _is_position(column: int, width: int) -> bool:
-    """Is this an axis, or the hint that a list may add after the cloud's `width` columns?"""
-    return column < AXES or column == width
-
-
-def _plan_list(names: Sequence[str], columns: list[Quantised], mode: Mode) -> tuple[Planner, list[Choice]]:
-    """The positions and what leads them: as the file has them, with their beams as a hint, or by time."""
-    leading, values = scanner.leading_columns(names), [column.values for column in columns]
-    ways = [(columns, leading)]
-    if (beams := scanner.beams(values[:AXES])) is not None:
-        ways.append(([*columns, quantise(beams, _ATTRIBUTE_REPEATS)], [*leading, len(columns)]))
-    if mode.any_order and (rows := scanner.by_time(names, values)) is not None:
-        ways.append(([column.take(rows) for column in columns], leading))
-    planners = ((Planner(columns), first) for columns, first in ways)
-    plans = ((planner, planner.plan_positions(first)) for planner, first in planners)
-    return min(plans, key=lambda plan: sum(choice.size for choice in plan[1]))
 
 
 def _with_attributes(spatial: _Spatial, attributes: Sequence[Quantised]) -> Tile:
@@ -169,44 +148,32 @@ def _with_attributes(spatial: _Spatial, attributes: Sequence[Quantised]) -> Tile
     return spatial.tile(bytes(out))
 
 
-def _listed(planner: Planner, first: Sequence[Choice], width: int) -> Tile:
-    """The tile without an octree. `first` holds the axes and the columns that go before them."""
-    table, header, positions, attributes = KnownColumns(planner.table.rows), Writer(), Writer(), Writer()
-    table.references = planner.table.references
-    for number in table.rows, len(first), *(choice.column for choice in first):
-        header.count(number)
-    rest = [column for column in range(len(planner.columns)) if column not in planner.table.values]
-    for choice in *first, *map(planner.plan, rest):
-        out = positions if _is_position(choice.column, width) else attributes
-        write_column(out, table, choice.column, planner.columns[choice.column], choice.plan)
-    return Tile(None, Parts(bytes(header), bytes(positions), b"", bytes(attributes)), table.rows, None)
-
-
 def unpack_tile(empty: Cloud, cells: np.ndarray | None, parts: Parts, order: Reader) -> Cloud:
     """`empty` is the frame without its rows; `order` reads what is left of `parts.order`."""
     types = [column.dtype for _, column in to_columns(empty)]
-    header, positions, attributes = Reader(parts.header), Reader(parts.positions), Reader(parts.attributes)
-    first, whole = [], None
     if cells is None:
-        table = KnownColumns(header.count(row_limit(empty)))
-        first = [header.count(len(types)) for _ in range(header.count(len(types) + 1))]
-        check(table.rows, "tile")
+        columns = unpack_list(parts, types, row_limit(empty))
+        cloud = to_cloud(empty, np.stack(columns[:AXES], axis=1), columns[AXES:])
     else:
         cells = cells if order.finished else read_order(order, cells, row_limit(empty))
         check(len(cells) <= row_limit(empty), "tile")
-        table, whole = (
-            KnownColumns(len(cells)),
-            None if parts.positions else cells.view(np.int32).astype(types[0]),
-        )
-        for axis, cell in enumerate(cells.T):
-            index, values = read_axis(positions, cell, types[0]) if whole is None else (cell, whole[:, axis])
-            table.add(axis, values, Known.of(index) if empty.attributes else None)
-    for column in *first, *range(len(types)):
-        if column not in table.values:
-            source = positions if _is_position(column, len(types)) else attributes
-            read_column(source, table, column, types[column] if column < len(types) else np.dtype(np.uint8))
-    columns = [table.values[column] for column in range(len(types))]
-    cloud = to_cloud(empty, np.stack(columns[:AXES], axis=1) if whole is None else whole, columns[AXES:])
+        cloud = to_cloud(empty, *_unpack_spatial(cells, parts, types))
     cloud = cloud if order.finished else read_repeats(order, cloud)
-    check(all(source.finished for source in (header, positions, order, attributes)), "length")
+    check(order.finished, "length")
     return cloud
+
+
+def _unpack_spatial(
+    cells: np.ndarray, parts: Parts, types: Sequence[np.dtype]
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The positions and the other columns of a tile whose rows have these cells."""
+    table, positions, attributes = KnownColumns(len(cells)), Reader(parts.positions), Reader(parts.attributes)
+    whole = None if parts.positions else cells.view(np.int32).astype(types[0])
+    for axis, cell in enumerate(cells.T):
+        index, values = read_axis(positions, cell, types[0]) if whole is None else (cell, whole[:, axis])
+        table.add(axis, values, Known.of(index) if len(types) > AXES else None)
+    for column in range(AXES, len(types)):
+        read_column(attributes, table, column, types[column])
+    check(not parts.header and positions.finished and attributes.finished, "length")
+    columns = [table.values[column] for column in range(len(types))]
+    return np.stack(columns[:AXES], axis=1) if whole is None else whole, columns[AXES:]

@@ -1,0 +1,84 @@
+"""A tile without an octree: a table whose columns are coded one after another, with its rows in order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hybridinr_jax.packing import scanner
+from hybridinr_jax.packing.columns import AXES, KnownColumns, read_column, write_column
+from hybridinr_jax.packing.planner import Choice, Planner
+from hybridinr_jax.packing.quantise import ATTRIBUTE_REPEATS, Quantised, quantise
+from hybridinr_jax.packing.types import Effort, Mode, Parts
+from hybridinr_jax.packing.wire import Reader, Writer, check
+
+_HINT = np.dtype(np.uint8)  # The type of a column that follows the table's own, and only helps to predict.
+
+
+def _is_position(column: int, width: int) -> bool:
+    """Is this an axis, or the hint that a list may add after the table's `width` columns?"""
+    return column < AXES or column == width
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedList:
+    """A list whose positions are planned, so that it can be compared with an octree before it is written."""
+
+    planner: Planner
+    first: Sequence[Choice]  # the axes, and the columns that go before them
+    width: int
+
+    @property
+    def position_bytes(self) -> float:
+        return sum(choice.size for choice in self.first if _is_position(choice.column, self.width))
+
+    def write(self) -> Parts:
+        planner, positions, attributes = self.planner, Writer(), Writer()
+        table = KnownColumns(planner.table.rows, references=planner.table.references)
+        rest = [column for column in range(len(planner.columns)) if column not in planner.table.values]
+        for choice in *self.first, *map(planner.plan, rest):
+            out = positions if _is_position(choice.column, self.width) else attributes
+            write_column(out, table, choice.column, planner.columns[choice.column], choice.plan)
+        header = _header(table.rows, [choice.column for choice in self.first])
+        return Parts(header, bytes(positions), b"", bytes(attributes))
+
+
+def _header(rows: int, first: Sequence[int]) -> bytes:
+    out = Writer()
+    for number in rows, len(first), *first:
+        out.count(number)
+    return bytes(out)
+
+
+def plan_list(names: Sequence[str], columns: Sequence[Quantised], mode: Mode) -> PlannedList:
+    """The positions and what leads them: as the file has them, with their beams as a hint, or by time."""
+    if names[0]:
+        planner = Planner(columns)
+        return PlannedList(planner, [planner.plan_leading(axis) for axis in range(AXES)], len(names))
+    leading, values = scanner.leading_columns(names), [column.values for column in columns]
+    ways = [(columns, leading)]
+    if (beams := scanner.beams(values[:AXES])) is not None:
+        ways.append(([*columns, quantise(beams, ATTRIBUTE_REPEATS)], [*leading, len(columns)]))
+    if mode.any_order and (rows := scanner.by_time(names, values)) is not None:
+        ways.append(([column.take(rows) for column in columns], leading))
+    planners = ((Planner(columns), first) for columns, first in ways)
+    plans = (PlannedList(planner, planner.plan_positions(first), len(names)) for planner, first in planners)
+    return min(plans, key=lambda plan: sum(choice.size for choice in plan.first))
+
+
+def pack_list(names: Sequence[str], columns: Sequence[Quantised], mode: Mode, effort: Effort) -> Parts:
+    """Columns 0 to 2 are the positions. If they have names, a sensor measured them, and they go first."""
+    return plan_list(names, columns, mode).write()
+
+
+def unpack_list(parts: Parts, types: Sequence[np.dtype], most_rows: int) -> list[np.ndarray]:
+    header, positions, attributes = Reader(parts.header), Reader(parts.positions), Reader(parts.attributes)
+    table, width = KnownColumns(header.count(most_rows)), len(types)
+    first = [header.count(width) for _ in range(header.count(width + 1))]
+    check(table.rows, "tile")
+    for column in *first, *range(width):
+        if column not in table.values:
+            source = positions if _is_position(column, width) else attributes
+            read_column(source, table, column, types[column] if column < width else _HINT)
+    check(header.finished and positions.finished and attributes.finished, "length")
+    return [table.values[column] for column in range(width)]
