@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from hybridinr_jax import forks as forks  # It must watch every fork from now on.
 from hybridinr_jax.errors import CodecError
 
 if TYPE_CHECKING:

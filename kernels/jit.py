@@ -1,9 +1,11 @@
-"""Numba compilation, cached on disk where a stale or missing cache is harmless."""
+"""Numba compilation, cached on disk where a stale, damaged, shared or missing cache is harmless."""
 
 import os
+import pickle
 import re
-import tempfile
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,23 +14,37 @@ import platformdirs
 import xxhash
 
 PACKAGE = Path(__file__).parent.parent
+DIGEST_BYTES = 16
 _IMPORT = re.compile(r"^from hybridinr_jax\.([\w.]+) import (\([^)]*|.*)", re.MULTILINE)
 
 
 @cache
 def cache_folder() -> Path:
-    """The user's cache folder, or a private temporary one if that cannot be written."""
+    """The user's cache folder, which may be read-only or even missing."""
     folder = Path(os.environ.get("HYBRIDINR_CACHE") or platformdirs.user_cache_path("hybridinr"))
-    try:
+    with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        import atexit
-        import shutil
-
-        folder = Path(tempfile.mkdtemp(prefix="hybridinr-"))
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
+
+
+def recall(path: Path) -> bytes | None:
+    """What `remember` kept under this name, if every byte of it is still right."""
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:DIGEST_BYTES] == _digest(path, data := stored[DIGEST_BYTES:]):
+            return data
+    return None
+
+
+def remember(path: Path, data: bytes) -> None:
+    """Keep `data` if the disk allows. Two processes may write at once: what they garble is not recalled."""
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(_digest(path, data) + data)
+
+
+def _digest(path: Path, data: bytes) -> bytes:
+    return xxhash.xxh3_128_digest(path.name.encode() + data)
 
 
 @cache
@@ -54,17 +70,49 @@ def _source(module: str) -> tuple[bytes, list[str]]:
     return xxhash.xxh3_64_digest(text.encode()), imported
 
 
+class _CheckedCache:
+    """Stands in for Numba's cache, which runs damaged code, and whose index two processes can mix up.
+
+    Here each compiled signature is one file, with a checksum, named after all that decided its code.
+    """
+
+    cache_path = None
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        closure = [cell.cell_contents for cell in function.__closure__ or ()]
+        sources = source_hash(function.__module__.removeprefix("hybridinr_jax."))
+        self._identity = sources, function.__module__, function.__qualname__, closure
+
+    def _path(self, signature: object, codegen: Any) -> Path:
+        import llvmlite
+        import numba
+        import numpy
+
+        versions = sys.version, numba.__version__, llvmlite.__version__, numpy.__version__
+        key = self._identity, signature, codegen.magic_tuple(), versions, numba.config.BOUNDSCHECK
+        return cache_folder() / "loops" / xxhash.xxh3_128_hexdigest(repr(key).encode())
+
+    def load_overload(self, signature: object, context: Any) -> Any:
+        from numba.core.compiler import CompileResult
+
+        context.refresh()
+        data = recall(self._path(signature, context.codegen()))
+        return CompileResult._rebuild(context, *pickle.loads(data)) if data else None
+
+    def save_overload(self, signature: object, result: Any) -> None:
+        from numba.core.serialize import dumps
+
+        if not (result.lifted or result.library.has_dynamic_globals):  # Those hold this process's addresses.
+            remember(self._path(signature, result.codegen), dumps(result._reduce()))
+
+
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile a loop that runs without the GIL and without bounds checks."""
     import numba
 
-    # Numba's cache misses edits to the files that a loop calls into, so its folder is named after them.
-    sources = source_hash(function.__module__.partition(".")[2])
-    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder() / "numba" / sources)
-    try:
-        return numba.njit(function, cache=True, nogil=True, error_model="numpy")
-    finally:
-        numba.config.CACHE_DIR = previous
+    loop = numba.njit(function, nogil=True, error_model="numpy")
+    loop._cache = _CheckedCache(function)
+    return loop
 
 
 def inlined(function: Callable[..., Any]) -> Any:
@@ -95,6 +143,7 @@ def keep_compiled_code() -> None:
     """Keep JAX's code in the cache folder too, unless the program has chosen another."""
     import jax
 
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+    chosen = jax.config.jax_compilation_cache_dir  # type: ignore[attr-defined]
+    if chosen is None and os.access(cache_folder(), os.W_OK):
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "xla"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

@@ -19,6 +19,7 @@ from hybridinr_jax.format.names import printable
 from hybridinr_jax.jobs.outputs import describe
 
 _M_TOP_PAD, _M_MMAP_THRESHOLD = -2, -3  # from malloc.h
+_BROKEN_PIPE = 128 + 13  # as if SIGPIPE had ended the process
 
 
 def launch(
@@ -42,7 +43,7 @@ def launch(
             main(flag_values([program, *options, *arguments[end:]])[1:])
         sys.stdout.flush()
     except BrokenPipeError:
-        os._exit(128 + signal.SIGPIPE)
+        os._exit(_BROKEN_PIPE)
     except KeyboardInterrupt:
         _fail("interrupted; earlier outputs are untouched", 128 + signal.SIGINT)
     except Exception as error:
@@ -59,7 +60,7 @@ def _set_up_process() -> None:
     atexit.register(gc.freeze)
     sys.setswitchinterval(0.0005)  # or a thread that leaves a compiled loop waits 5 ms for a busy one
     # glibc would give each frame's arrays back to the system, and take a page fault for them in the next.
-    if tune := getattr(ctypes.CDLL(None), "mallopt", None):
+    if sys.platform == "linux" and (tune := getattr(ctypes.CDLL(None), "mallopt", None)):
         tune(_M_MMAP_THRESHOLD, 32 << 20)
         tune(_M_TOP_PAD, 64 << 20)
 

@@ -1,11 +1,13 @@
 """Outputs are built in a hidden workspace, and renamed into place only when they are whole."""
 
 import errno
-import fcntl
 import os
 import shutil
 import stat
-from collections.abc import Collection, Iterator
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +17,8 @@ from typing import BinaryIO
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.format.names import FileId, file_id
 from hybridinr_jax.format.records import checksum
+
+LINGERING_TRIES = 10
 
 
 @dataclass(frozen=True)
@@ -34,37 +38,84 @@ def workspace(output: Path) -> Iterator[Workspace]:
     if not output.parent.is_dir():
         raise CodecError(f"{output}: the folder {output.parent} does not exist; create it first")
     folder = workspace_path(output)
-    try:
-        folder.mkdir(mode=0o700, exist_ok=True)
-    except FileExistsError:
-        raise CodecError(f"{folder} is in the way; move it, or choose another --output") from None
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(output)) from None
-    if folder.is_symlink() or os.geteuid() not in (0, folder.lstat().st_uid):
-        raise CodecError(f"{folder} is in the way and is not yours; choose another --output")
     space = Workspace(folder / "drafts" / "draft", folder / "journal")
-    with (folder / "lock").open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:  # Some network file systems have no locks at all.
-            if error.errno == errno.EWOULDBLOCK:
-                raise CodecError(f"{output}: another command is writing it; wait for that one") from None
-        resumable = False
-        try:
-            shutil.rmtree(space.draft.parent, ignore_errors=True)
-            space.draft.parent.mkdir()
-            yield space
-        except BaseException as error:
-            resumable = space.journal.exists()
-            if (
-                isinstance(error, OSError)
-                and error.errno
-                and str(error.filename or folder).startswith(str(folder))
-            ):
-                error.filename = str(output)
-            raise
-        finally:
-            shutil.rmtree(space.draft.parent if resumable else folder, ignore_errors=True)
+    try:
+        with _locked(folder, output):
+            resumable = False
+            try:
+                shutil.rmtree(space.draft.parent, ignore_errors=True)
+                space.draft.parent.mkdir(exist_ok=True)
+                yield space
+            except BaseException:
+                resumable = space.journal.exists()
+                raise
+            finally:
+                for part in (space.draft.parent, *[space.journal] * (not resumable)):
+                    shutil.rmtree(part, ignore_errors=True)
+    except OSError as error:
+        if error.errno and str(error.filename or folder).startswith(str(folder)):
+            error.filename = str(output)
+        raise
+
+
+@contextmanager
+def _locked(folder: Path, output: Path) -> Iterator[None]:
+    """Make or take over a workspace's folder, and remove it afterwards if it is empty."""
+    try:
+        folder.mkdir(mode=0o700)
+    except FileExistsError:
+        if not folder.is_dir():
+            raise CodecError(f"{folder} is in the way; move it, or choose another --output") from None
+        # Some mounts give everything one owner, so only a new file shows which is ours.
+        with tempfile.TemporaryFile(dir=folder.parent) as probe:
+            ours = os.fstat(probe.fileno()).st_uid in (0, folder.lstat().st_uid)
+        if folder.is_symlink() or not ours:
+            raise CodecError(f"{folder} is in the way and is not yours; choose another --output") from None
+    path, removed = folder / "lock", True
+    try:
+        with path.open("ab") as file, lock(file, output):
+            if not path.exists() or file_id(path.stat()) != file_id(os.fstat(file.fileno())):
+                raise _busy(output)  # Its last holder has just removed it, and a third may have a new one.
+            try:
+                yield
+            finally:
+                removed = _attempt(path.unlink)
+    finally:
+        if not removed:  # Windows removes no open file.
+            _attempt(path.unlink)
+        # NFS and FUSE keep a deleted file under a hidden name until a moment after it is closed.
+        for _ in range(LINGERING_TRIES):
+            if _attempt(folder.rmdir) or not any(folder.glob(".*")):
+                break
+            time.sleep(0.02)
+
+
+@contextmanager
+def lock(file: BinaryIO, output: object) -> Iterator[None]:
+    """Hold the lock of an open file, or refuse at once."""
+    import filelock
+
+    held = None  # Some network file systems have no locks at all.
+    with suppress(OSError):
+        held = filelock.lock_descriptor(file.fileno(), blocking=False)
+    if held is False:
+        raise _busy(output)
+    try:
+        yield
+    finally:
+        if held:  # Closing would not be enough if a forked process shares the descriptor.
+            _attempt(partial(filelock.unlock_descriptor, file.fileno()))
+
+
+def _busy(output: object) -> CodecError:
+    return CodecError(f"{output}: another command is writing it; wait for that one")
+
+
+def _attempt(action: Callable[[], object]) -> bool:
+    with suppress(OSError):
+        action()
+        return True
+    return False
 
 
 def check_target(path: Path, force: bool, inputs: Collection[FileId] = ()) -> bool:
@@ -86,14 +137,24 @@ def check_target(path: Path, force: bool, inputs: Collection[FileId] = ()) -> bo
 
 
 def create(path: Path, permissions: int) -> BinaryIO:
-    """A new file, with these permissions less the umask."""
-    return open(path, "xb", opener=partial(os.open, mode=permissions))
+    """A new file, with these permissions less the umask. It can be read back too."""
+    return open(path, "x+b", opener=partial(os.open, mode=permissions))
+
+
+def sync(descriptor: int) -> None:
+    """Wait until what was written is on the disk."""
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # where fsync leaves it in the drive's own cache
+        import fcntl
+
+        _attempt(partial(fcntl.fcntl, descriptor, fcntl.F_FULLFSYNC))
 
 
 def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+    # Windows syncs only what is open for writing, and elsewhere a draft may be read-only.
+    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync(descriptor)
     finally:
         os.close(descriptor)
 

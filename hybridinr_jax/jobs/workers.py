@@ -3,10 +3,11 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import partial
-from threading import Lock, local
+from threading import Lock, get_ident, local
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from hybridinr_jax import kernels
@@ -18,6 +19,8 @@ U = TypeVar("U")
 MEMORY_BYTES = 550 << 20  # for the frames or tiles in flight, however many threads there are
 SMALL_BYTES = 2 << 20  # Smaller work is mostly Python, which more threads only slow down.
 BACKENDS = "auto", *kernels.BACKENDS
+FORK_SECONDS = 120  # that a fork waits for tasks, which may be compiling
+_running: dict[Future, int] = {}  # each with its thread
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,25 @@ def _take(offer: list[tuple[Callable[[], U], Future[U]]]) -> bool:
         work, result = offer.pop()
     except IndexError:
         return False
+    _running[result] = get_ident()
     try:
         result.set_result(work())
     except BaseException as error:
         result.set_exception(error)
+    finally:
+        del _running[result]
     return True
+
+
+def _finish_running_tasks() -> None:
+    """A forked process would wait for ever for a lock that one of them holds, such as the compiler's."""
+    while (running := dict(_running)) and get_ident() not in running.values():
+        if wait(running, timeout=FORK_SECONDS).not_done:
+            break
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_finish_running_tasks, after_in_child=_running.clear)
 
 
 class Workers(Executor):
@@ -82,6 +99,12 @@ class Workers(Executor):
         if self.cluster:
             self.cluster.close()  # first, which wakes the threads that wait for it
         self._pool.shutdown(wait, cancel_futures=cancel_futures)
+
+    def with_runtime(self, **changes: Any) -> "Workers":
+        """The same threads and cluster, with another backend, say."""
+        other = copy(self)
+        other.runtime = replace(self.runtime, **changes)
+        return other
 
     def report(self, fraction: float) -> None:
         if self.runtime.progress:
