@@ -1,6 +1,7 @@
 """Point cloud files for the tests of `files`, written by independent libraries."""
 
 import io
+import struct
 
 import laspy
 import lazrs
@@ -66,23 +67,41 @@ def las(point_format=3, version="1.2", count=50, compressed=False, extra=(), vlr
         data.scanner_channel[:] = 0
     data.evlrs = laspy.vlrs.vlrlist.VLRList(evlrs) if evlrs else None
     out = io.BytesIO()
-    data.write(out, do_compress=compressed)
+    # LASzip does not open what lazrs writes for the older waveform formats.
+    backend = laspy.LazBackend.Laszip if compressed and point_format in (4, 5) else None
+    data.write(out, do_compress=compressed, laz_backend=backend)
     return out.getvalue()
 
 
-def copc(counts=(20, 30)):
-    """A LAZ file with the marks of COPC, its record and chunks that vary in size, but no real index."""
-    plain = las(6, "1.4", sum(counts))
-    data = las(6, "1.4", sum(counts), compressed=True, vlrs=[laspy.VLR("copc", 1, record_data=bytes(160))])
+def copc(counts=(20, 30, 9, 14), paged=False):
+    """COPC with a node for each of `counts`: the root, and then children, perhaps on a page of their own."""
+    points = laspy.read(io.BytesIO(las(6, "1.4", sum(counts))))
+    for node, rows in enumerate(np.split(np.arange(sum(counts)), np.cumsum(counts)[:-1])[1:]):
+        for bit, axis in enumerate("XYZ"):
+            points.points.array[axis][rows] = abs(points[axis][rows]) * (1 if (node >> bit) & 1 else -1)
+    points.vlrs.append(laspy.VLR("copc", 1, record_data=bytes(160)))
+    points.write(out := io.BytesIO(), do_compress=True)
+    head = out.getvalue()[: int.from_bytes(out.getvalue()[96:100], "little")]
     fixed, varying = (lazrs.LazVlr.new_for_compression(6, 0, varies) for varies in (False, True))
-    out = io.BytesIO()
-    head = data[: int.from_bytes(data[96:100], "little")]
-    out.write(head.replace(fixed.record_data(), varying.record_data()))
-    compressor = lazrs.ParLasZipCompressor(out, varying)
-    rows = laspy.read(io.BytesIO(plain)).points.array
-    compressor.compress_chunks([chunk.tobytes() for chunk in np.split(rows, np.cumsum(counts)[:-1])])
+    (out := io.BytesIO()).write(head.replace(fixed.record_data(), varying.record_data()))
+    compressor = lazrs.LasZipCompressor(out, varying)
+    for node, rows in enumerate(np.split(points.points.array, np.cumsum(counts)[:-1])):
+        if node:
+            compressor.finish_current_chunk()
+        compressor.compress_many(rows.tobytes())
     compressor.done()
-    return out.getvalue()
+    out.seek(len(head))
+    sizes = [size for _, size in lazrs.read_chunk_table(out, varying)]
+    keys = [(0, 0, 0, 0), *((1, node & 1, (node >> 1) & 1, node >> 2) for node in range(len(counts) - 1))]
+    starts = len(head) + 8 + np.cumsum([0, *sizes])
+    nodes = [struct.pack("<4iQii", *keys[i], starts[i], sizes[i], counts[i]) for i in range(len(counts))]
+    data = bytearray(out.getvalue())
+    first = len(data) + 60
+    if paged:  # the last node's page comes first, and the root page points at it
+        nodes = [nodes[-1], *nodes[:-1], struct.pack("<4iQii", *keys[-1], first, 32, -1)]
+    struct.pack_into("<5d2Q", data, 375 + 54, *UTM.round(), 525, 8, first + 32 * paged, 32 * len(counts))
+    struct.pack_into("<QI", data, 235, len(data), 1)
+    return bytes(data) + struct.pack("<2x16sHQ32x", b"copc", 1000, 32 * len(nodes)) + b"".join(nodes)
 
 
 def written(cloud, suffix=None, drop=()):
@@ -101,6 +120,9 @@ def independent(data, suffix):
     match suffix:
         case ".las" | ".laz":
             found = laspy.read(io.BytesIO(data))
+            if found.header.are_points_compressed and len(found):
+                by_laszip = laspy.read(io.BytesIO(data), laz_backend=laspy.LazBackend.Laszip)
+                assert by_laszip.points.array.tobytes() == found.points.array.tobytes()
             return found.xyz, {n: np.asarray(found[n]) for n in list(found.point_format.dimension_names)[3:]}
         case ".ply":
             table = plyfile.PlyData.read(io.BytesIO(data))["vertex"].data

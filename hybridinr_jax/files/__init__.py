@@ -177,7 +177,7 @@ def matches(cloud: Cloud, data: Buffer) -> bool:
     try:
         if is_identical(cloud):
             return _same_bytes(write(cloud), data)
-        written, suffix = b"".join(write(cloud)), cloud.layout.format
+        written, suffix = b"".join(write(cloud)), cloud.layout.format.replace("copc", "laz")
         return _same_bytes([written], data) or _same_cloud(*(read(d, suffix) for d in (written, data)))
     except CodecError:
         return False
@@ -192,10 +192,20 @@ def _same_bytes(pieces: Iterable[Buffer], data: Buffer) -> bool:
     return not rest
 
 
+def same_layout(a: Layout, b: Layout) -> bool:
+    """Whether two files differ in nothing but their points, and the bytes that those were compressed to."""
+    if a == b or not FORMATS.get(a.format) == FORMATS.get(b.format) == "las":
+        return a == b
+    from hybridinr_jax.files import las
+
+    with _distrusting_layout():
+        return las.settled(a) == las.settled(b)
+
+
 def _same_cloud(a: Cloud, b: Cloud) -> bool:
     columns = zip((a.positions, *a.attributes.values()), (b.positions, *b.attributes.values()), strict=True)
     bits = ((x.view(f"u{x.itemsize}"), y.view(f"u{y.itemsize}")) for x, y in columns)
-    return a.layout == b.layout and all(np.array_equal(x, y) for x, y in bits)
+    return same_layout(a.layout, b.layout) and all(np.array_equal(x, y) for x, y in bits)
 
 
 def geometry_only(cloud: Cloud) -> Cloud:

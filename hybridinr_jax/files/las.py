@@ -1,9 +1,7 @@
 """LAS, LAZ and COPC, 1.0 to 1.4. laspy knows the point formats; the rest of a file is kept as bytes."""
 
 import io
-import struct
 from collections.abc import Iterator, Sequence, Set
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,39 +11,20 @@ import xxhash
 from msgspec import msgpack
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import convert, laz, structs
+from hybridinr_jax.files import convert, las_fields, las_index, laz, structs
 from hybridinr_jax.files import las_header as at
 from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, ReadOptions
 from hybridinr_jax.files.las_header import Shell
 
 HOLDS = Holds(structs.NUMBER_TYPES, colours="words", gridded=True)
-_EXTRA_BYTES = (b"LASF_Spec", 4)
 
 
 class Details(NamedTuple):
     shell: Shell
     chunks: tuple[int, ...] = ()  # the points in each, where that varies
     extent: int = 0  # a hash that tells whether the header's counts and bounds still hold
-    rows: int = 0  # a hash that tells whether a COPC index still holds
-
-
-def _point_format(shell: Shell) -> laspy.PointFormat:
-    """Extra bytes are plain bytes if the record that describes them does not fit."""
-    for described in (
-        shell.keeping(lambda record: record[:2] == _EXTRA_BYTES),
-        shell.keeping(lambda _: False),
-    ):
-        with suppress(
-            laspy.LaspyException, ArithmeticError, LookupError, TypeError, ValueError, struct.error
-        ):
-            point_format = laspy.LasHeader.read_from(io.BytesIO(described.head)).point_format
-            if point_format.dtype().itemsize == shell[at.RECORD_SIZE]:
-                return point_format
-    raise CodecError("its point format and record length do not agree; the header is damaged")
-
-
-def _record(shell: Shell) -> np.dtype:
-    return structs.flat(structs.fields(_point_format(shell).dtype()).items())
+    rows: int = 0  # a hash that tells whether an index still holds
+    compressed: int = 0  # a hash of the compressed points as they were read
 
 
 def _corners(cloud: Cloud) -> np.ndarray:
@@ -62,35 +41,53 @@ def _extent(cloud: Cloud) -> int:
 
 def _rows(cloud: Cloud, shell: Shell) -> int:
     digest = xxhash.xxh3_64()
-    for piece in structs.write(cloud, _record(shell)):
+    for piece in structs.write(cloud, las_fields.record(shell)):
         digest.update(piece)
     return digest.intdigest()
 
 
 def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
     shell = Shell.open(data)
-    record, chunks = _record(shell), list[int]()
+    record = las_fields.record(shell)
     if shell.is_compressed:
-        rows, chunks, end = laz.decompress(data, shell)
+        rows, found = laz.decompress(data, shell)
         cloud = structs.read(rows, 0, shell.count, record)
+        counts = (
+            [points for points, _ in found.chunks] if len(cloud) and laz.has_varying_chunks(shell) else []
+        )
+        details = Details(shell.closed(data, found.end), tuple(counts), compressed=found.digest(data, shell))
     else:
         cloud = structs.read(data, len(shell.head), shell.count, record)
-        end = len(shell.head) + shell.count * record.itemsize
+        details = Details(shell.closed(data, len(shell.head) + shell.count * record.itemsize))
     transform = shell[at.SCALE_AND_OFFSET]
     if not np.isfinite(transform).all() or 0 in transform[:3]:
         raise CodecError("its scale is zero, or its scale or offset is not finite; the header is damaged")
     cloud = replace(cloud, scale=transform[:3], offset=transform[3:])
-    indexed = format == "laz" and any(record.is_copc for record in shell.vlrs)
-    details = Details(
-        shell.closed(data, end), tuple(chunks), _extent(cloud), _rows(cloud, shell) if indexed else 0
-    )
-    return replace(
-        cloud, layout=Layout("copc" if indexed else format, msgpack.encode(details), pinned=indexed)
-    )
+    indexed = format == "laz" and las_index.is_indexed(details.shell)
+    details = details._replace(extent=_extent(cloud), rows=_rows(cloud, shell) if indexed else 0)
+    is_copc = indexed and las_index.is_copc(shell)
+    return replace(cloud, layout=Layout("copc" if is_copc else format, _encoded(details), pinned=is_copc))
 
 
-def _details(cloud: Cloud) -> Details:
-    return msgpack.decode(cloud.layout.data, type=Details)
+def _encoded(details: Details) -> bytes:
+    return msgpack.encode(details if details.compressed else details[:-1])
+
+
+def details_of(layout: Layout) -> Details:
+    return msgpack.decode(layout.data, type=Details)
+
+
+def new_layout(shell: Shell) -> Layout:
+    """For any points of the shell's format. Counts and bounds are left to `write`."""
+    return Layout("las", msgpack.encode([_reframed(shell, compressed=False)]))
+
+
+def settled(layout: Layout) -> Layout:
+    """Less all that depends on the bytes that a compressor chose, so that two layouts can be compared."""
+    details = details_of(layout)
+    counts = [count for count in details.chunks if count]
+    shell = las_index.repointed(details.shell, [(count, 1) for count in counts], 0)
+    return replace(layout, data=msgpack.encode([shell, counts, details.extent])) if shell else layout
 
 
 def _refreshed(shell: Shell, cloud: Cloud) -> Shell:
@@ -98,32 +95,35 @@ def _refreshed(shell: Shell, cloud: Cloud) -> Shell:
     modern = shell.point_format >= 6
     returns = cloud.attributes.get("bit_fields", np.zeros(0, np.uint8)) & (15 if modern else 7)
     counts = [len(cloud), *np.bincount(returns, minlength=16)[1:]]
-    shell = shell.set(at.COUNTS, *counts).set(at.LEGACY_COUNTS, *([0] * 6 if modern else counts[:6]))
-    return shell.set(at.SCALE_AND_OFFSET, *cloud.scale, *cloud.offset).set(
-        at.BOUNDS, *_corners(cloud).ravel()
-    )
+    legacy = [0] * 6 if modern and shell.has(at.COUNTS) else counts[:6]
+    bounds = _corners(cloud).ravel() if len(cloud) else [0] * 6
+    shell = shell.set(at.COUNTS, *counts).set(at.LEGACY_COUNTS, *legacy).set(at.BOUNDS, *bounds)
+    return shell.set(at.SCALE_AND_OFFSET, *cloud.scale, *cloud.offset)
 
 
 def _reframed(shell: Shell, compressed: bool) -> Shell:
     """As plain LAS or LAZ, with no index."""
-    extra = shell[at.RECORD_SIZE] - laspy.PointFormat(shell.point_format).size
-    added = [laz.new_record(shell.point_format, extra)] if compressed else []
-    shell = shell.keeping(lambda record: not (record.is_laszip or record.is_copc), added)
-    return shell.set(at.POINT_FORMAT, shell.point_format | at.COMPRESSED * compressed)
+    shell = las_index.unindexed(shell).coherent()
+    shell = laz.described(shell) if compressed else shell
+    return shell.set(at.POINT_FORMAT, shell.point_format | (at.COMPRESSED * compressed))
 
 
 def write(cloud: Cloud, format: str) -> Iterator[Buffer]:
-    shell, chunks, extent, rows = _details(cloud)
-    record, moved = _record(shell), extent != _extent(cloud)
-    if {format, cloud.layout.format} in ({"las", "laz"}, {"las", "copc"}):
-        shell, chunks = _reframed(shell, format != "las"), ()
-    elif (moved and (chunks or not shell.count)) or (rows and rows != _rows(cloud, shell)):
-        shell, chunks = _reframed(shell, shell.is_compressed), ()
-    if chunks and (sum(chunks) != len(cloud) or min(chunks) < 0):
+    """The format "laz" keeps a COPC index that still holds, and "copc" insists on it."""
+    shell, counts, extent, rows, proven = details_of(cloud.layout)
+    record, moved = las_fields.record(shell), extent != _extent(cloud)
+    converted = (format == "las") != (cloud.layout.format == "las")
+    stale = (moved and (counts or not shell.count)) or (rows and rows != _rows(cloud, shell))
+    if reframed := converted or stale or (moved and laz.is_pointwise(shell)):
+        if format == "copc":
+            raise CodecError("its COPC index no longer fits its points; end the name in plain .laz")
+        shell, counts = _reframed(shell, format != "las" if converted else shell.is_compressed), ()
+    if counts and (sum(counts) != len(cloud) or min(counts) < 0):
         raise ValueError("the chunks do not hold the points")
     shell = _refreshed(shell, cloud) if moved else shell
-    if shell.is_compressed and (len(cloud) or shell != _details(cloud).shell):
-        points = laz.compress(cloud, record, shell, chunks)
+    if shell.is_compressed and (len(cloud) or moved or reframed):
+        points, chunks = laz.compress(cloud, record, shell, counts, proven)
+        shell = las_index.repointed(shell, chunks, len(points)) or shell
         yield shell.head_before(len(points))
         yield points
     else:
@@ -133,46 +133,59 @@ def write(cloud: Cloud, format: str) -> Iterator[Buffer]:
 
 
 def is_identical(cloud: Cloud) -> bool:
-    return cloud.layout.format == "copc" or not _details(cloud).shell.is_compressed
+    return not details_of(cloud.layout).shell.is_compressed
 
 
 def geometry_only(cloud: Cloud) -> Layout:
     """The simplest point format that goes with the kind of CRS. Counts and bounds are left to `write`."""
-    shell = _details(cloud).shell
+    shell = details_of(cloud.layout).shell
     point_format = laspy.PointFormat(6 if shell.point_format >= 6 else 0)
     bare = shell.keeping(lambda record: record.is_crs).set(at.WAVEFORMS_START, 0)
-    bare = bare.set(at.POINT_FORMAT, point_format.id | shell[at.POINT_FORMAT] & at.COMPRESSED)
+    bare = bare.set(at.POINT_FORMAT, point_format.id | (shell[at.POINT_FORMAT] & at.COMPRESSED))
     bare = _refreshed(bare.set(at.RECORD_SIZE, point_format.size), Cloud(cloud.positions[:0]))
     bare = bare if bare.evlrs else replace(bare, tail=b"").set(at.EVLRS_START, 0)
     return Layout(cloud.layout.format.replace("copc", "laz"), msgpack.encode([bare]))
 
 
 def without(cloud: Cloud, names: Set[str]) -> Cloud | None:
-    return None
+    details = details_of(cloud.layout)
+    shell = details.shell
+    holds_index = details.rows and details.rows == _rows(cloud, shell)
+    rows, narrower = las_fields.without(cloud, shell, names)
+    narrower = narrower.keeping(lambda record: record.extra_name not in names)
+    narrower = narrower.ending_in(narrower.evlrs) if "trailer" in names else narrower
+    kept = structs.read(rows, 0, len(cloud), las_fields.record(narrower))
+    kept = replace(kept, scale=cloud.scale, offset=cloud.offset)
+    if narrower.is_compressed and narrower[at.RECORD_SIZE] != shell[at.RECORD_SIZE]:
+        narrower = laz.described(narrower, varying=bool(details.chunks))
+    if "return_number" in names and details.extent == _extent(cloud):
+        narrower = _refreshed(narrower, kept)  # for its counts by return
+    details = details._replace(
+        shell=narrower,
+        extent=details.extent if len(cloud) else 0,  # Even a LAZ file of no points has a pointer to move.
+        rows=_rows(kept, narrower) if holds_index else details.rows,
+    )
+    return replace(kept, layout=replace(cloud.layout, data=_encoded(details)))
 
 
 def plain(cloud: Cloud) -> Cloud:
     attributes: dict[str, np.ndarray] = {}
     if cloud.attributes:
-        shell = _details(cloud).shell
-        point_format = _point_format(shell)
-        rows = np.frombuffer(b"".join(structs.write(cloud, _record(shell))), point_format.dtype())
-        points = laspy.PackedPointRecord(rows, point_format)
-        for name in list(point_format.dimension_names)[3:]:
-            values = np.asarray(points[name])
-            attributes |= (
-                {name: values} if values.ndim == 1 else {f"{name}_{i}": c for i, c in enumerate(values.T)}
-            )
+        points = las_fields.points(cloud, details_of(cloud.layout).shell)
+        for field in points.point_format.dimensions[3:]:
+            names = las_fields.column_names(field)
+            values = np.asarray(points[field.name]).reshape(len(cloud), len(names))
+            attributes |= dict(zip(names, values.T, strict=True))
     return Cloud(convert.unscaled(cloud).positions.astype(np.float64, copy=False), attributes)
 
 
 def extras(cloud: Cloud) -> Extras:
-    shell = _details(cloud).shell
-    found = [r for r in shell.vlrs + shell.evlrs if not (r.is_laszip or r.is_copc or r[:2] == _EXTRA_BYTES)]
-    names = sorted({"crs" if record.is_crs else "vlrs" for record in found})
-    loose = shell.tail[: shell[at.EVLRS_START] - 1] if shell.evlrs else shell.tail
+    shell = details_of(cloud.layout).shell
+    shell = las_index.unindexed(shell) if not las_index.is_copc(shell) else shell
+    names = sorted({record.extra_name for record in shell.records} - {""})
     # Fewer bytes than a point takes are the empty table of chunks in a LAZ file of no points.
-    return Extras(others=(*names, *(structs.trailer(loose) if len(loose) >= shell[at.RECORD_SIZE] else ())))
+    trailer = structs.trailer(shell.loose) if len(shell.loose) >= shell[at.RECORD_SIZE] else ()
+    return Extras(others=(*names, *trailer))
 
 
 def _fits(dimension: laspy.DimensionInfo, column: np.ndarray) -> bool:
@@ -201,9 +214,13 @@ def export(cloud: Cloud, format: str, comments: Sequence[bytes]) -> Iterator[Buf
         extra.append(laspy.ExtraBytesParams(label, column.dtype))
     if extra:
         header.add_extra_dims(extra)
+    for name in "return_number", "number_of_returns":  # LAS counts returns from 1.
+        columns.setdefault(name, np.ones(len(cloud), np.uint8))
     points = laspy.PackedPointRecord.zeros(len(cloud), header.point_format)
     for name, column in columns.items():
         points[name] = column
     out = io.BytesIO()
-    laspy.LasData(header, points).write(out, do_compress=format == "laz")
-    yield out.getbuffer()
+    laspy.LasData(header, points).write(out, do_compress=False)
+    yield from (
+        [out.getbuffer()] if format == "las" else write(read(out.getbuffer(), "las", ReadOptions()), format)
+    )

@@ -9,6 +9,9 @@ from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files.cloud import Buffer
 
 COMPRESSED = 0x80  # in POINT_FORMAT
+STANDARD_TIME = 1  # in ENCODING: GPS time counts from a fixed day, and not from the start of its week
+EXTRA_BYTES, WAVEFORMS = (b"LASF_Spec", 4), (b"LASF_Spec", 65535)
+LASZIP = (b"laszip encoded", 22204)
 
 
 class Field(NamedTuple):
@@ -17,6 +20,8 @@ class Field(NamedTuple):
     since: int = 0  # the minor version that added it
 
 
+SOURCE_ID = Field(4, "<H")
+ENCODING = Field(6, "<H")
 MINOR_VERSION = Field(25, "<B")
 HEADER_SIZE = Field(94, "<H")
 POINTS_START = Field(96, "<I")
@@ -32,6 +37,7 @@ EVLR_COUNT = Field(243, "<I", 4)
 COUNTS = Field(247, "<16Q", 4)
 
 _VLR, _EVLR = struct.Struct("<2x16sHH32x"), struct.Struct("<2x16sHQ32x")
+_HEADER_SIZES = {2: 227, 3: 235, 4: 375}  # by minor version
 _POINTERS = (WAVEFORMS_START, EVLRS_START)
 _STRAY = 1 << 62  # added to a pointer that does not lead into the tail, and so must stay as it is
 
@@ -43,6 +49,11 @@ class Record(NamedTuple):
     number: int
     whole: bytes
     payload: bytes
+    start: int = 0  # of the payload, in the head or the tail
+
+    @property
+    def is_extra_bytes(self) -> bool:
+        return self[:2] == EXTRA_BYTES
 
     @property
     def is_crs(self) -> bool:
@@ -56,11 +67,16 @@ class Record(NamedTuple):
     def is_copc(self) -> bool:
         return self.user == b"copc"
 
+    @property
+    def extra_name(self) -> str:
+        """What `--drop` calls it. Empty for one that only says how the points are stored."""
+        if self.is_laszip or self.is_copc or self.is_extra_bytes:
+            return ""
+        return "crs" if self.is_crs else "vlrs"
 
-def laszip_record(payload: bytes) -> Record:
-    return Record(
-        b"laszip encoded", 22204, _VLR.pack(b"laszip encoded", 22204, len(payload)) + payload, payload
-    )
+
+def new_record(user: bytes, number: int, payload: bytes) -> Record:
+    return Record(user, number, _VLR.pack(user, number, len(payload)) + payload, payload)
 
 
 def _records(data: bytes, start: int, count: int, frame: struct.Struct) -> list[Record]:
@@ -69,7 +85,7 @@ def _records(data: bytes, start: int, count: int, frame: struct.Struct) -> list[
     while len(found) < count and start + frame.size <= len(data):
         user, number, size = frame.unpack_from(data, start)
         whole = data[start : start + frame.size + size]
-        found.append(Record(user.partition(b"\0")[0], number, whole, whole[frame.size :]))
+        found.append(Record(user.partition(b"\0")[0], number, whole, whole[frame.size :], start + frame.size))
         start += frame.size + size
     return found
 
@@ -87,13 +103,22 @@ class Shell:
         if bytes(data[:4]) != b"LASF":
             raise CodecError("it does not begin with 'LASF', so it is not a LAS or LAZ file")
         fixed = cls(bytes(data[:375]).ljust(375, b"\0"))
-        least = {3: 235, 4: 375}.get(min(fixed[MINOR_VERSION], 4), 227)
-        if not least <= fixed[HEADER_SIZE] <= fixed[POINTS_START] <= len(data):
+        if not _HEADER_SIZES[2] <= fixed[HEADER_SIZE] <= fixed[POINTS_START] <= len(data):
             raise CodecError("its header is cut short or damaged; copy the file again")
         return cls(bytes(data[: fixed[POINTS_START]]))
 
     def has(self, field: Field) -> bool:
-        return self.head[MINOR_VERSION.offset] >= field.since
+        """Some programs claim a version, and write the shorter header of an earlier one."""
+        if not field.since:
+            return True
+        return self[MINOR_VERSION] >= field.since and self[HEADER_SIZE] >= _HEADER_SIZES[field.since]
+
+    def coherent(self) -> Self:
+        """With no later version than the header has room for."""
+        for field in WAVEFORMS_START, COUNTS:
+            if self[MINOR_VERSION] >= field.since and not self.has(field):
+                return self.set(MINOR_VERSION, field.since - 1)
+        return self
 
     def __getitem__(self, field: Field) -> Any:
         head = self.head if self.has(field) else bytes(375)
@@ -128,6 +153,15 @@ class Shell:
             _records(self.tail, self[EVLRS_START] - 1, self[EVLR_COUNT], _EVLR) if self[EVLRS_START] else []
         )
 
+    @property
+    def records(self) -> list[Record]:
+        return self.vlrs + self.evlrs
+
+    @property
+    def loose(self) -> bytes:
+        """What lies between the points and the EVLRs, or the end."""
+        return self.tail[: self[EVLRS_START] - 1] if self.evlrs else self.tail
+
     def closed(self, data: Buffer, end: int) -> Self:
         """With all that follows the points, which end at `end`."""
         shell = replace(self, tail=bytes(data[end:]))
@@ -150,7 +184,14 @@ class Shell:
         gap = self.head[size + sum(len(record.whole) for record in self.vlrs) :]
         head = self.head[:size] + b"".join(record.whole for record in vlrs) + gap
         shell = replace(self, head=head).set(VLR_COUNT, len(vlrs)).set(POINTS_START, len(head))
-        if len(kept := list(filter(keep, evlrs))) == len(evlrs):
-            return shell
-        shell = replace(shell, tail=b"".join(record.whole for record in kept))
-        return shell.set(EVLR_COUNT, len(kept)).set(EVLRS_START, int(bool(kept))).set(WAVEFORMS_START, 0)
+        kept = list(filter(keep, evlrs))
+        return shell if len(kept) == len(evlrs) else shell.ending_in(kept)
+
+    def ending_in(self, evlrs: Sequence[Record]) -> Self:
+        """With a tail of these records alone."""
+        tail, waveforms = b"", 0
+        for record in evlrs:
+            waveforms = len(tail) + 1 if record[:2] == WAVEFORMS else waveforms
+            tail += record.whole
+        shell = replace(self, tail=tail).set(WAVEFORMS_START, waveforms)
+        return shell.set(EVLR_COUNT, len(evlrs)).set(EVLRS_START, int(bool(evlrs)))

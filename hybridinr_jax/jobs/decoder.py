@@ -19,6 +19,7 @@ from hybridinr_jax.jobs import tiles
 from hybridinr_jax.jobs.tiles import Network
 from hybridinr_jax.jobs.workers import Workers
 from hybridinr_jax.packing.frame import pack, unpack, unpack_box
+from hybridinr_jax.packing.preamble import read_preamble
 from hybridinr_jax.packing.types import Box, Mode, Parts
 from hybridinr_jax.signals.occupancy.octree import Octree, build
 from hybridinr_jax.signals.occupancy.payload import Payload
@@ -68,21 +69,28 @@ class Decoder:
         notes = self.reader.notes
         return files.read(data, suffix_of(name), ReadOptions(notes.columns, notes.decimal))
 
+    def is_exact(self, entry: File | Frame) -> bool:
+        """Does it come back byte for byte? Format 1 says so of COPC, but there that is up to lazrs."""
+        if isinstance(entry, Frame) and entry.file_check is not None and suffix_of(entry.name) == ".laz":
+            return read_preamble(Parts(*entry.preamble).header)[0].layout.format != "copc"
+        return entry.file_check is not None
+
     def file_bytes(self, entry: File | Frame) -> Iterator[Buffer]:
         """The file in its own format. Its checksum is compared after the last chunk."""
+        file_check = entry.file_check if self.is_exact(entry) else None
         if isinstance(entry, File):
             chunks: Iterable[Buffer] = map(self._chunk, self.reader.blob_offsets(entry), entry.chunks)
         else:
-            cloud = self.cloud(entry) if entry.file_check is None else self._unpack(entry, None)
+            cloud = self.cloud(entry) if file_check is None else self._unpack(entry, None)
             chunks = files.write(cloud, None if cloud.layout.format else suffix_of(entry.name))
-        if entry.file_check is None:
+        if file_check is None:
             yield from chunks
             return
         digest = xxhash.xxh3_64()
         for chunk in chunks:
             digest.update(chunk)
             yield chunk
-        records.require(records.finish(digest), entry.file_check, "the rebuilt file")
+        records.require(records.finish(digest), file_check, "the rebuilt file")
 
     def tiles(self, frame: Frame, box: Box | None = None) -> Iterator[tuple[np.ndarray | None, Parts]]:
         """The cells and parts of each tile that may reach into `box`."""

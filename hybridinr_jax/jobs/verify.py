@@ -91,7 +91,7 @@ def _same(decoder: Decoder, entry: Entry, source: Source) -> bool:
     if not source.is_file:
         return False
     assert isinstance(entry, File | Frame)
-    if entry.file_check is not None:
+    if decoder.is_exact(entry):
         return source.equals(decoder.file_bytes(entry))
     decoded, data = decoder.cloud(entry), source.read()
     if notes.mode == Mode() and decoded.layout.format:

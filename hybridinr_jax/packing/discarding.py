@@ -61,7 +61,7 @@ def _snap(stored: np.ndarray, step: float, cloud: Cloud) -> tuple[np.ndarray, fl
 def matches(original: Cloud, decoded: Cloud, mode: Mode) -> bool:
     """Is `decoded` all that `mode` promises of `original`?"""
     wanted, _ = reduce(original, mode)
-    if _description(wanted) != _description(decoded):
+    if _description(wanted) != _description(decoded) or not files.same_layout(wanted.layout, decoded.layout):
         return False
     if all(map(np.array_equal, bit_columns(wanted), bit_columns(decoded))):
         return True
@@ -76,7 +76,7 @@ def matches(original: Cloud, decoded: Cloud, mode: Mode) -> bool:
 
 def _description(cloud: Cloud) -> tuple[object, ...]:
     types = [(name, column.dtype) for name, column in cloud.attributes.items()]
-    return cloud.positions.dtype, types, cloud.layout, np.array([cloud.scale, cloud.offset], float).tobytes()
+    return cloud.positions.dtype, types, np.array([cloud.scale, cloud.offset], float).tobytes()
 
 
 def _hashes(cloud: Cloud, as_set: bool) -> np.ndarray:

@@ -62,7 +62,6 @@ def every_format(folder):
 
 
 def copc_file(folder):
-    """It decodes only while lazrs writes the same bytes, so a version that does not is caught here."""
     folder.mkdir()
     (folder / "site.copc.laz").write_bytes(copc())
     return folder
