@@ -7,12 +7,13 @@ from hybridinr_jax import forks as forks  # It must watch every fork from now on
 from hybridinr_jax.errors import CodecError
 
 if TYPE_CHECKING:
-    from hybridinr_jax.api import compress, decode, decompress, encode, info, open, save, verify
+    from hybridinr_jax.api import Writer, compress, decode, decompress, encode, info, open, save, verify
     from hybridinr_jax.files.cloud import Cloud
 
 __all__ = [
     "Cloud",
     "CodecError",
+    "Writer",
     "compress",
     "decode",
     "decompress",

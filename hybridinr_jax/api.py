@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path, PurePath
+from threading import RLock
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self, TypedDict, Unpack, cast
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.format.container import Reader, Stream, reading
@@ -20,12 +23,14 @@ if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
     from hybridinr_jax.files.cloud import Cloud
-    from hybridinr_jax.jobs.arrays import Clouds
+    from hybridinr_jax.jobs.arrays import Clouds, Points
     from hybridinr_jax.jobs.encoder import Job
     from hybridinr_jax.jobs.frames import Frames
+    from hybridinr_jax.jobs.recording import Recording
     from hybridinr_jax.signals.model import Model
 
 PathLike = str | os.PathLike[str]
+Output = PathLike | BinaryIO
 
 
 class RunOptions(TypedDict, total=False):
@@ -50,15 +55,18 @@ class EncodeOptions(RunOptions, total=False):
 
 def encode(
     inputs: PathLike | Sequence[PathLike],
-    output: PathLike | None = None,
+    output: Output | None = None,
     *,
     force: bool = False,
+    append: bool = False,
     **options: Unpack[EncodeOptions],
 ) -> Info:
     """Encode files and folders. The output is by default the one input's name with `.hpc` added."""
     paths = _paths(inputs)
-    if output is None and len(paths) != 1:
-        raise CodecError("there is not exactly one input; name the stream with --output")
+    if output is None and (append or len(paths) != 1):
+        cause = "--append adds to a stream" if append else "there is not exactly one input"
+        raise CodecError(f"{cause}; name the stream with --output")
+    _check_not_both(append, force)
     with _clear_errors():
         for path in paths:  # before anything slow is imported
             path.stat()
@@ -66,31 +74,93 @@ def encode(
             from hybridinr_jax.jobs.encoder import encode_files
 
             named = paths[0] if paths and paths[0].name not in ("", "..") else Path(*paths[:1]).resolve()
-            return encode_files(paths, _output(output, f"{named}.hpc"), force, job)
+            return encode_files(paths, _destination(output, f"{named}.hpc"), force, append, job)
 
 
-def save(
-    clouds: Clouds,
-    output: PathLike,
-    *,
-    force: bool = False,
-    **options: Unpack[EncodeOptions],
-) -> Info:
-    """Encode an [N, 3] array, a Cloud, or a sequence of them into a file."""
-    from hybridinr_jax.jobs.arrays import as_inputs
+def save(clouds: Clouds, output: Output, *, force: bool = False, **options: Unpack[EncodeOptions]) -> Info:
+    """Encode an [N, 3] or [N, C] array, a Cloud, or a sequence of them into a file."""
+    from hybridinr_jax.jobs.arrays import snapshots
     from hybridinr_jax.jobs.encoder import encode_clouds
 
     with _clear_errors(), _job(**options) as job:
-        return encode_clouds(as_inputs(clouds), _output(output, ""), force, job)
+        return encode_clouds(snapshots(clouds, job.mode), _destination(output, ""), force, job)
 
 
 def compress(clouds: Clouds, **options: Unpack[EncodeOptions]) -> bytes:
     """As `save`, in memory."""
-    from hybridinr_jax.jobs.arrays import as_inputs
+    from hybridinr_jax.jobs.arrays import snapshots
     from hybridinr_jax.jobs.encoder import encode_in_memory
 
     with _clear_errors(), _job(**options) as job:
-        return encode_in_memory(as_inputs(clouds), job)
+        return encode_in_memory(snapshots(clouds, job.mode), job)
+
+
+class Writer:
+    """Records frames and files as they come. Whatever happens later, what was flushed stays readable."""
+
+    info: Info | None = None  # of what was added, once the writer is closed
+    _recording: Recording | None = None
+
+    def __init__(
+        self, output: Output, *, append: bool = False, force: bool = False, **options: Unpack[EncodeOptions]
+    ) -> None:
+        from hybridinr_jax.jobs.recording import recording
+
+        _check_not_both(append, force)
+        self._output, self._lock, self._process = _destination(output, ""), RLock(), os.getpid()
+        with _clear_errors(), ExitStack() as stack:
+            job = stack.enter_context(_job(**options))
+            self._recording = stack.enter_context(recording(self._output, append, force, job))
+            self._resources = stack.pop_all()
+
+    def add(self, cloud: Points, name: PathLike | None = None) -> None:
+        """Add a frame. The caller may reuse its arrays as soon as this returns."""
+        with self._in_use() as recording:
+            recording.add(cloud, None if name is None else _entry_name(name))
+
+    def add_file(self, name: PathLike, data: bytes | bytearray | memoryview) -> None:
+        """Add bytes that come back as they are, such as poses or labels."""
+        try:
+            copy = data if isinstance(data, bytes) else memoryview(data).tobytes()
+        except TypeError:
+            raise CodecError(f"a file's data is {type(data).__name__}; give bytes") from None
+        with self._in_use() as recording:
+            recording.add_file(_entry_name(name), copy)
+
+    def flush(self) -> None:
+        """Wait until all that was added has been coded, checked and put on the disk."""
+        with self._in_use() as recording:
+            recording.flush()
+
+    def close(self) -> None:
+        """Flush, and let others write to the stream."""
+        if not (recording := self._recording) or os.getpid() != self._process:
+            return
+        with self._lock:
+            try:
+                self.flush()
+                self.info = recording.encoder.info(self._output)
+            finally:
+                if not recording.busy:  # After a second Ctrl-C, the file is left as a kill would leave it.
+                    self._recording = None
+                    self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing():  # Then no thread runs any more.
+            self.close()
+
+    @contextmanager
+    def _in_use(self) -> Iterator[Recording]:
+        if not self._recording or os.getpid() != self._process:
+            raise CodecError("the writer is closed, or is another process's; open one with append=True")
+        with self._lock, _clear_errors(self._output):
+            yield self._recording
 
 
 def open(stream: Stream, *, box: Box | None = None, **options: Unpack[RunOptions]) -> Frames:
@@ -200,10 +270,12 @@ def _job(
 
 
 @contextmanager
-def _clear_errors() -> Iterator[None]:
+def _clear_errors(place: object = None) -> Iterator[None]:
+    """`place` is named in an error that names no file itself."""
     try:
         yield
     except OSError as error:
+        error.filename = error.filename or (place if isinstance(place, Path) else None)
         raise CodecError(describe(error)) from error
 
 
@@ -220,11 +292,30 @@ def _strings(value: str | Sequence[str]) -> Sequence[str]:
     return [value] if isinstance(value, str) else value
 
 
+def _check_not_both(append: bool, force: bool) -> None:
+    if append and force:
+        raise CodecError("--append keeps a stream, and --force replaces it; give only one of them")
+
+
+def _entry_name(name: PathLike) -> bytes:
+    if not isinstance(name, str | os.PathLike):
+        raise CodecError(f"a name is {type(name).__name__}; give text such as velodyne/000003.bin")
+    return os.fsencode(name if isinstance(name, str) else PurePath(name).as_posix())
+
+
+def _destination(given: Output | None, default: str) -> Path | BinaryIO:
+    if not hasattr(given, "write"):
+        return _output(given, default)
+    if isinstance(given, io.TextIOBase) or getattr(given, "closed", False):
+        raise CodecError("the output is not open for writing bytes; open it with mode wb")
+    return cast(BinaryIO, given)
+
+
 def _output(given: PathLike | None, default: str, is_file: bool = True) -> Path:
     if not (name := default if given is None else os.fspath(given)):
         raise CodecError("the output has no name; give one with --output")
     if name == "-":
-        raise CodecError("--output cannot be the standard output; give a path")
+        raise CodecError("- is not a path; for the standard output, give sys.stdout.buffer")
     if is_file and name.endswith("/"):
         raise CodecError(f"{name} names a folder, and the output is one file; give a file's name")
     return Path(name)

@@ -2,11 +2,13 @@
 
 import json
 import os
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from absl import flags
 
@@ -30,6 +32,7 @@ HybridINR: lossless compression of point clouds.
 Examples:
   hybridinr encode scans/                 writes scans.hpc, and loses nothing
   hybridinr encode frames/ --geometry-only --preset=fast -o frames.hpc
+  hybridinr encode day2/ --append -o scans.hpc
   hybridinr decode frames.hpc --frames=10:20 -o back
   hybridinr decode site.las.hpc -o site.laz
 
@@ -41,8 +44,9 @@ _text = partial(flags.DEFINE_string, default=None, flag_values=FLAGS)
 _texts = partial(flags.DEFINE_multi_string, default=[], flag_values=FLAGS)
 _number = partial(flags.DEFINE_float, default=None, flag_values=FLAGS)
 _switch = partial(flags.DEFINE_bool, default=False, flag_values=FLAGS)
-_text("output", help="PATH: where to write (default: named after the input)", short_name="o")
+_text("output", help="PATH: where to write, or - for a pipe (default: named after the input)", short_name="o")
 _switch("force", help="replace an existing file; never a folder or an input", short_name="f")
+_switch("append", help="add to the stream that --output names, and keep what it holds")
 _text("preset", default="default", help="NAME: fast, default, max or paper")
 _text("config", help="FILE: a config of your own, in place of a preset")
 _texts("model", help="DIR: a model of your own, which the stream then holds; may be repeated")
@@ -68,6 +72,7 @@ flags.DEFINE_integer(
 _text("scheduler", help="ADDRESS: code on the workers of this Dask scheduler")
 _switch("json", help="print the result as JSON")
 _switch("quiet", help="print nothing but errors", short_name="q")
+PIPE = "-"
 RUNNING = "backend threads scheduler json quiet"
 
 
@@ -78,9 +83,12 @@ class Outcome:
 
 
 def encode(inputs: list[str], options: api.RunOptions) -> Outcome:
+    if PIPE in inputs:
+        raise CodecError("a cloud cannot be read from a pipe, which has no name or format; give its file")
     info = api.encode(
         inputs,
-        FLAGS.output,
+        _output(),
+        append=FLAGS.append,
         force=FLAGS.force,
         preset=FLAGS.preset,
         config=FLAGS.config,
@@ -99,8 +107,8 @@ def encode(inputs: list[str], options: api.RunOptions) -> Outcome:
 
 def decode(paths: list[str], options: api.RunOptions) -> Outcome:
     result = api.decode(
-        paths[0],
-        FLAGS.output,
+        _stream(paths[0]),
+        _output(),
         frames=None if FLAGS.frames is None else _slice(FLAGS.frames),
         only=FLAGS.only,
         box=None if FLAGS.box is None else _box(FLAGS.box),
@@ -114,17 +122,19 @@ def decode(paths: list[str], options: api.RunOptions) -> Outcome:
 
 
 def info(paths: list[str], _: api.RunOptions) -> Outcome:
-    result = api.info(paths[0])
+    result = api.info(_stream(paths[0]))
     return Outcome(result, lambda _: wording.report(result, paths[0], FLAGS.list))
 
 
 def verify(paths: list[str], options: api.RunOptions) -> Outcome:
-    result = api.verify(paths[0], paths[1:], **options)
+    result = api.verify(_stream(paths[0]), paths[1:], **options)
     verdict = "matches the inputs" if paths[1:] else "is intact"
     return Outcome(result, lambda _: f"{printable(paths[0])} {verdict}: {wording.contents(result)}")
 
 
 def report(paths: list[str], _: api.RunOptions) -> Outcome:
+    if PIPE in (paths[0], FLAGS.output):
+        raise CodecError("report takes no pipes; give paths")
     stream = Path(paths[0])
     api.info(stream)
     output = Path(FLAGS.output or stream.with_suffix(".png"))
@@ -147,7 +157,7 @@ class Command:
 
 ENCODING = "preset config model geometry_only step any_order time_budget no_verify columns decimal"
 COMMANDS = {
-    "encode": Command(encode, "INPUT...", f"output force {ENCODING} {RUNNING}"),
+    "encode": Command(encode, "INPUT...", f"output force append {ENCODING} {RUNNING}"),
     "decode": Command(decode, "F.hpc", f"output force frames only box format drop salvage {RUNNING}"),
     "info": Command(info, "F.hpc", "list json"),
     "verify": Command(verify, "F.hpc [INPUT...]", RUNNING),
@@ -180,14 +190,23 @@ def main(arguments: list[str]) -> None:
             },
         )
     seconds = time.perf_counter() - start
+    screen = sys.stderr if FLAGS.output == PIPE else sys.stdout
     if FLAGS.json and outcome.result:
-        print(json.dumps({**asdict(outcome.result), "seconds": round(seconds, 3)}, indent=1))
+        print(json.dumps({**asdict(outcome.result), "seconds": round(seconds, 3)}, indent=1), file=screen)
     elif not FLAGS.quiet:
-        print(outcome.words(seconds))
+        print(outcome.words(seconds), file=screen)
     if isinstance(outcome.result, Extracted) and outcome.result.lost:
         for lost in outcome.result.lost:
             terminal.note(f"lost: {lost}")
         raise CodecError(f"{paths[0]} is damaged; all that was intact is in {outcome.result.output}")
+
+
+def _stream(path: str) -> str | BinaryIO:
+    return sys.stdin.buffer if path == PIPE else path
+
+
+def _output() -> str | BinaryIO | None:
+    return sys.stdout.buffer if FLAGS.output == PIPE else FLAGS.output
 
 
 def _slice(text: str) -> slice:

@@ -35,7 +35,8 @@ def losses(info: Info, limit: int) -> str:
 def encoded(info: Info, seconds: float) -> str:
     skipped = f"; skipped {some(info.skipped)}" if info.skipped else ""
     resumed = f"; resumed {count(info.resumed, 'GoPC')}" if info.resumed else ""
-    written = f"{printable(info.output)}: {contents(info)} in {size(info)}"
+    added = "added " * bool(info.earlier_entries)
+    written = f"{printable(info.output or '-')}: {added}{contents(info)} in {size(info)}"
     return f"{written}, {seconds:.1f} s; {losses(info, 10)}{skipped}{resumed}"
 
 
@@ -46,13 +47,14 @@ def decoded(result: Extracted, seconds: float) -> str:
 
 
 def report(info: Info, name: str, everything: bool) -> str:
-    mode = info.mode
-    switches = ["--geometry-only"] * mode.geometry_only + ["--any-order"] * mode.any_order
-    switches += [f"--step={mode.step}"] * bool(mode.step)
+    unflushed = (
+        f"{count(info.unflushed_bytes, 'byte')} follow the last flush; `decode --salvage` reads those too"
+    )
     lines = [
         f"{name}: {contents(info)} in {size(info)}",
-        f"mode: {' '.join(switches) or 'lossless'}; {losses(info, len(info.discarded))}",
+        f"mode: {' '.join(info.mode.switches) or 'lossless'}; {losses(info, len(info.discarded))}",
         f"models: {some(info.models) or 'none'}; {count(info.gopcs, 'GoPC')}",
+        *[unflushed] * bool(info.unflushed_bytes),
         "",
         f"{'bytes':>15} {'share':>13}  part",
         *(f"{n:>15,} {n / info.bytes:>13.1%}  {part}" for part, n in asdict(info.parts).items() if n),

@@ -42,6 +42,19 @@ class Cloud:
     def __len__(self) -> int:
         return len(self.positions)
 
+    def to_array(self) -> np.ndarray:
+        """One [N, C] array of x, y, z and then the attributes, in a type that changes none of them."""
+        columns = [*self.positions.T, *self.attributes.values()]
+        array = np.stack(columns, axis=1)
+        with np.errstate(invalid="ignore"):
+            pairs = (pair for pair in zip(columns, array.T, strict=True) if pair[0].dtype != array.dtype)
+            exact = all(
+                np.array_equal(own, cast.astype(own.dtype), own.dtype.kind == "f") for own, cast in pairs
+            )
+        if not exact or array.dtype.kind not in "iuf":
+            raise CodecError("no one type of number holds all the columns; use `positions` and `attributes`")
+        return array
+
 
 @dataclass(frozen=True)
 class Extras:

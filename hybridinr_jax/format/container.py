@@ -3,17 +3,21 @@
 It grows by more records and another index. They count from the moment that the header points at their end.
 """
 
+import io
 import os
+import shutil
 import stat
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TypeVar
+from tempfile import SpooledTemporaryFile
+from threading import Lock
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import msgspec
 import zstandard
@@ -29,9 +33,11 @@ IDENTITY = struct.Struct("<4sB?H")  # magic, version, made from one file, tag
 EXTENT_BYTES = 6  # follow the identity, from format 2 on
 FOOTER = struct.Struct("<I")  # the size of the index record
 MAX_TABLE_BYTES = 1 << 30
+READ_TRIES = 8
+SPOOL_BYTES = 64 << 20  # More of a pipe than this waits in a temporary file, and not in memory.
 SALVAGE = "`decode --salvage` recovers what is intact"
 
-Stream = str | os.PathLike[str] | bytes | bytearray | memoryview
+Stream = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
 R = TypeVar("R", bound=Record)
 
 
@@ -86,6 +92,10 @@ class Slot:
         return cls(record.number, kind, name, offset, len(data), record.blob_bytes, data[-CHECK.size :])
 
     @property
+    def is_entry(self) -> bool:
+        return self.kind not in (Kind.SUPPORT, Kind.INDEX)
+
+    @property
     def start(self) -> int:
         return self.offset - self.blob_bytes
 
@@ -104,6 +114,12 @@ def inflate(data: bytes, limit: int) -> bytes:
         raise Damaged(str(error)) from None
 
 
+def write_all(file: BinaryIO, data: bytes) -> None:
+    """A file without a buffer may take only a part."""
+    while (count := file.write(data)) is not None and count < len(data):
+        data = data[count:]
+
+
 class Writer:
     """Writes in one pass. `tag` tells its records from those of a stream stored inside it."""
 
@@ -112,6 +128,13 @@ class Writer:
         self.slots: list[Slot] = []
         self.chain: list[int] = []
         self.position = 0
+
+    @classmethod
+    def continuing(cls, file: BinaryIO, reader: "Reader") -> "Writer":
+        """For more records after those of `reader`, in a file that is at their end."""
+        writer = cls(file, reader.single, reader.tag)
+        writer.slots, writer.chain, writer.position = list(reader.slots.values()), reader.chain, reader.end
+        return writer
 
     @property
     def identity(self) -> bytes:
@@ -125,7 +148,7 @@ class Writer:
     def write_blob(self, blob: bytes) -> None:
         if not self.position:
             blob = self.identity + bytes(Extent()) + blob
-        self._file.write(blob)
+        write_all(self._file, blob)
         self.position += len(blob)
 
     def write(self, record: Record) -> None:
@@ -167,41 +190,92 @@ class Reader:
     """Checked, thread-safe access to the records that `slots` lists. `read_index` or a salvage fills it."""
 
     def __init__(self, stream: Stream) -> None:
-        self._source: bytes | BinaryIO
+        self.name, self.permissions = "the stream", 0o666
         self.file_id: FileId | None = None
-        if isinstance(stream, bytes | bytearray | memoryview):
-            self.name, self._source, self.permissions = "the stream", bytes(stream), 0o666
-            self.size = len(self._source)
-        else:
-            self.name, status = printable(os.fspath(stream)), Path(stream).stat()
-            if not stat.S_ISREG(status.st_mode):
-                raise CodecError(f"{self.name}: not a regular file; give an .hpc file")
-            self._source = Path(stream).open("rb", buffering=0)  # noqa: SIM115
-            self.size, self.permissions, self.file_id = status.st_size, status.st_mode, file_id(status)
+        self._file, self._ours = self._open(stream)
+        self._seeking, self._descriptor = Lock(), None
+        if isinstance(getattr(self._file, "raw", self._file), io.FileIO):
+            status = os.fstat(self._file.fileno())
+            self.permissions, self.file_id = status.st_mode, file_id(status)
+            # Threads and forked processes share a file's position, so it is best not used.
+            self._descriptor = self._file.fileno() if hasattr(os, "pread") else None
+        self.start, self.size = 0, self._file.seek(0, os.SEEK_END)  # where the stream lies in the file
+        self.kept: dict[int, bytes] = {}  # records that the file no longer holds, by their offsets
         self.slots: dict[int, Slot] = {}
         self.chain: list[int] = []  # the numbers of the indexes that together list every record
         self.version, self.single, self.tag = VERSION, False, 0
         self.extent, self.notes = Extent(), Notes()
 
+    def _open(self, stream: Any) -> tuple[Any, bool]:
+        """A file that can seek, and whether it is this reader's to close."""
+        if isinstance(stream, bytes | bytearray | memoryview):
+            return io.BytesIO(stream), True
+        if not hasattr(stream, "read"):
+            if not isinstance(stream, str | os.PathLike):
+                raise CodecError(
+                    f"{type(stream).__name__} is not a stream; give a path, bytes or an open file"
+                )
+            self.name = printable(os.fspath(stream))
+            if not stat.S_ISREG(Path(stream).stat().st_mode):
+                raise CodecError(f"{self.name}: not a regular file; give an .hpc file, or - for a pipe")
+            return Path(stream).open("rb", buffering=0), True
+        if isinstance(name := getattr(stream, "name", None), str):
+            self.name = printable(name)
+        if isinstance(stream, io.TextIOBase) or getattr(stream, "closed", False):
+            raise CodecError(f"{self.name}: is not open for reading bytes; open it with mode rb")
+        if getattr(stream, "seekable", bool)() and not getattr(stream, "isatty", bool)():
+            return stream, False
+        if getattr(stream, "isatty", bool)():
+            raise CodecError("a stream is not read from a terminal; redirect the input, or give a path")
+        copy = SpooledTemporaryFile(SPOOL_BYTES)  # noqa: SIM115 (The index comes last, so a pipe is read whole.)
+        shutil.copyfileobj(stream, copy)
+        return copy, True
+
     def close(self) -> None:
-        if not isinstance(self._source, bytes):
-            self._source.close()
+        self._descriptor = None
+        if self._ours:
+            self._file.close()
+
+    @property
+    def end(self) -> int:
+        """Of the stream's last footer."""
+        return self.extent.end if self.extent.growing else self.size
 
     def read(self, offset: int, size: int) -> bytes:
         if offset < 0 or offset + size > self.size:
             raise Damaged("it lies outside the file")
-        if isinstance(self._source, bytes):
-            return self._source[offset : offset + size]
+        if offset in self.kept:
+            return self.kept[offset]
         try:
-            data = os.pread(self._source.fileno(), size, offset)
+            if self._descriptor is not None:
+                data = os.pread(self._descriptor, size, self.start + offset)
+            else:
+                with self._seeking:
+                    self._file.seek(self.start + offset)
+                    data = self._file.read(size)
         except OSError as error:  # a bad sector, which a salvage should step over
-            raise Damaged(f"it cannot be read: {error.strerror}") from None
+            raise Damaged(f"it cannot be read: {error.strerror or error}") from None
         if size and not data:
             raise Damaged("the file was cut while it was being read")
         return data if len(data) == size else data + self.read(offset + len(data), size - len(data))
 
     def read_index(self) -> None:
-        header = self.read(0, min(self.size, IDENTITY.size + EXTENT_BYTES))
+        """Of the whole file. A writer may be changing it, so a failure counts only if it stood still."""
+        state = self._header(), self.size
+        for _ in range(READ_TRIES):
+            try:
+                return self.read_index_once()
+            except Damaged:
+                self.size = self._file.seek(0, os.SEEK_END)
+                if state == (state := (self._header(), self.size)):
+                    raise
+        return self.read_index_once()
+
+    def _header(self) -> bytes:
+        return self.read(0, min(self.size, IDENTITY.size + EXTENT_BYTES))
+
+    def read_index_once(self) -> None:
+        header = self._header()
         if len(header) < IDENTITY.size or not header.startswith(MAGIC):
             cause = "not an .hpc stream, or its start is damaged" if header else "the file is empty"
             raise CodecError(f"{self.name}: {cause}; give a file that `encode` wrote")
@@ -212,16 +286,21 @@ class Reader:
         except Damaged as error:
             cause = f"cut short, or its header or index is damaged ({error})"
             raise (newer if self.version > VERSION else Damaged(f"{self.name}: {cause}; {SALVAGE}")) from None
-        if not header.startswith(identity) or len(identity) != IDENTITY.size or not self.version:
+        if identity != header[: IDENTITY.size] or not self.version:
             raise Damaged(f"{self.name}: its header is damaged; {SALVAGE}")
         if self.version > VERSION:
             raise newer
 
+    def check_index(self, index: Slot, slots: Sequence[Slot]) -> None:
+        """Does an index that was just written list these records?"""
+        _, table = self._read_table(index.offset, index.size)
+        if any((s, s.check) != (slots[s.number], slots[s.number].check) for s in _listed(table, index)):
+            raise Damaged("it lists other records than were written")
+
     def _read_chain(self, header: bytes) -> bytes:
         """Fill `slots` and `notes` from the indexes, and return the last one's copy of the identity."""
         self.extent = Extent.from_bytes(header[IDENTITY.size :]) if self.version > 1 else Extent()
-        end = self.extent.end if self.extent.growing else self.size
-        if self.extent.end not in (0, end):
+        if self.extent.end not in (0, end := self.end):
             raise Damaged("the file does not end where its header says")
         (size,) = FOOTER.unpack(self.read(end - FOOTER.size, FOOTER.size))
         if self.read(offset := end - FOOTER.size - size, len(records.SYNC)) != records.SYNC:
@@ -259,7 +338,7 @@ class Reader:
 
     @cached_property
     def entries(self) -> list[Slot]:
-        return [slot for slot in self.slots.values() if slot.kind not in (Kind.SUPPORT, Kind.INDEX)]
+        return [slot for slot in self.slots.values() if slot.is_entry]
 
     @cached_property
     def frames(self) -> list[Slot]:

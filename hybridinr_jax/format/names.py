@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
 from hybridinr_jax.errors import CodecError
@@ -42,11 +42,34 @@ def check_names(entries: Iterable[tuple[bytes, bool]]) -> None:
             raise CodecError(f"two files would be named {printable(name)}; take them one at a time")
         is_folder[name] = folder
     for name in is_folder:
-        parent = name.rpartition(b"/")[0]
-        while parent and parent not in is_folder:
-            parent = parent.rpartition(b"/")[0]
+        parent = next(filter(is_folder.__contains__, _parents(name)), None)
         if parent and not is_folder[parent]:
             raise CodecError(f"{printable(name)} lies inside the link or file {printable(parent)}")
+
+
+class Names:
+    """The names of a stream that grows by one file at a time."""
+
+    def __init__(self, entries: Iterable[tuple[bytes, bool]]) -> None:
+        self._is_folder: dict[bytes, bool] = {}
+        for name, folder in entries:
+            self.add(name, folder)
+
+    def __contains__(self, name: bytes) -> bool:
+        return name in self._is_folder
+
+    def check(self, name: bytes) -> None:
+        if name in self:
+            raise CodecError(f"the stream already holds {printable(name)}; give another name")
+        check_names([(name, False), *((p, self._is_folder[p]) for p in _parents(name) if p in self)])
+
+    def add(self, name: bytes, folder: bool = False) -> None:
+        self._is_folder |= dict.fromkeys(_parents(name), True) | {name: folder}
+
+
+def _parents(name: bytes) -> Iterator[bytes]:
+    while name := name.rpartition(b"/")[0]:
+        yield name
 
 
 def some(names: Iterable[object], limit: int = 10) -> str:

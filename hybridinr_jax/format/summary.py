@@ -2,12 +2,12 @@
 
 import os
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from hybridinr_jax.format import records
-from hybridinr_jax.format.container import Reader
-from hybridinr_jax.packing.types import Mode, Parts
+from hybridinr_jax.format.container import Reader, Slot
+from hybridinr_jax.packing.types import Box, Mode, Parts
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class EntryInfo:
     points: int | None
     tiles: int
     stored_as_bytes: bool
+    bounds: Box | None  # of a frame's finite points; None also where format 1 did not store them
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,13 @@ class Info:
     models: tuple[str, ...]  # hashes, in hexadecimal
     single: bool  # decodes to one file, and not to a folder
     entries: tuple[EntryInfo, ...]
+    unflushed_bytes: int = 0  # after the stream's end, from a writer that is at work or was killed
     # Known only to the encode that wrote the stream.
     output: str | None = None
     input_bytes: int | None = None
     skipped: tuple[str, ...] = ()
     resumed: int = 0  # GoPCs taken over from an interrupted run
+    earlier_entries: int = 0  # before an append, whose other counts are those of what it added
 
 
 @dataclass(frozen=True)
@@ -67,17 +70,22 @@ class Extracted:
     lost: tuple[str, ...]  # what a salvage could not recover
 
 
-def summarise(reader: Reader) -> Info:
-    sizes: Counter[str] = Counter()
-    entries, hashes = [], []
-    for slot, record in reader.all_records():
-        tiles = record.tiles if isinstance(record, records.Frame) else ()
+class Tally:
+    """Adds up records, one at a time."""
+
+    def __init__(self) -> None:
+        self._sizes: Counter[str] = Counter()
+        self._entries: list[EntryInfo] = []
+        self._hashes: list[str] = []
+
+    def add(self, slot: Slot, record: records.Record) -> None:
+        sizes, tiles = self._sizes, record.tiles if isinstance(record, records.Frame) else ()
         match record:
             case records.EmbeddedModel():
                 sizes["model"] += len(record.weights)
             case records.Refiner():
                 sizes["enhancement"] += len(record.enhancement)
-                hashes.append(record.model_hash.hex())
+                self._hashes.append(record.model_hash.hex())
             case records.File():
                 sizes["stored"] += slot.blob_bytes
             case records.Frame():
@@ -86,21 +94,33 @@ def summarise(reader: Reader) -> Info:
                     sizes.update(dict(zip(Parts._fields, part_sizes, strict=False)))
         if isinstance(record, records.Entry):
             name, kind, size = os.fsdecode(slot.name), slot.kind.name.lower(), slot.size + slot.blob_bytes
-            entries.append(
-                EntryInfo(name, kind, size, record.points, len(tiles), isinstance(record, records.File))
+            stored = isinstance(record, records.File)
+            self._entries.append(
+                EntryInfo(name, kind, size, record.points, len(tiles), stored, record.bounds)
             )
-    points, notes = sum(entry.points or 0 for entry in entries), reader.notes
-    return Info(
-        bytes=reader.size,
-        frames=len(reader.frames),
-        points=points,
-        bits_per_point=8 * reader.size / points if points else None,
-        parts=Sizes(**sizes, container=reader.size - sizes.total()),
-        mode=notes.mode,
-        discarded=notes.discarded,
-        max_error=notes.max_error or 0.0,
-        gopcs=len(hashes),
-        models=tuple(dict.fromkeys(hashes)),
-        single=reader.single,
-        entries=tuple(entries),
+
+    def info(self, size: int, notes: records.Notes, single: bool) -> Info:
+        points = sum(entry.points or 0 for entry in self._entries)
+        return Info(
+            bytes=size,
+            frames=sum(entry.kind == "frame" for entry in self._entries),
+            points=points,
+            bits_per_point=8 * size / points if points else None,
+            parts=Sizes(**self._sizes, container=size - self._sizes.total()),
+            mode=notes.mode,
+            discarded=notes.discarded,
+            max_error=notes.max_error or 0.0,
+            gopcs=len(self._hashes),
+            models=tuple(dict.fromkeys(self._hashes)),
+            single=single,
+            entries=tuple(self._entries),
+        )
+
+
+def summarise(reader: Reader) -> Info:
+    tally = Tally()
+    for slot, record in reader.all_records():
+        tally.add(slot, record)
+    return replace(
+        tally.info(reader.end, reader.notes, reader.single), unflushed_bytes=reader.size - reader.end
     )

@@ -82,7 +82,8 @@ class Decoder:
             chunks: Iterable[Buffer] = map(self._chunk, self.reader.blob_offsets(entry), entry.chunks)
         else:
             cloud = self.cloud(entry) if file_check is None else self._unpack(entry, None)
-            chunks = files.write(cloud, None if cloud.layout.format else suffix_of(entry.name))
+            named = suffix_of(entry.name) in files.SUFFIXES and not cloud.layout.format
+            chunks = files.write(cloud, suffix_of(entry.name) if named else None)
         if file_check is None:
             yield from chunks
             return

@@ -1,30 +1,37 @@
-"""The encode job. Inputs stream through it: prepare, gather into GoPCs, code, write, and then verify."""
+"""The encode job. Inputs stream through it: prepare, gather into GoPCs, code, write, and verify."""
 
 import os
 import shutil
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
+
+from msgspec.structs import replace as replace_fields
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files.cloud import ReadOptions
 from hybridinr_jax.format import records
-from hybridinr_jax.format.container import Stream, Writer, reading
-from hybridinr_jax.format.names import some
-from hybridinr_jax.format.summary import Info, summarise
-from hybridinr_jax.jobs import grouping, outputs, prepare
+from hybridinr_jax.format.container import Kind, Reader, Slot, Writer, within
+from hybridinr_jax.format.names import check_names, some
+from hybridinr_jax.format.summary import Info, Tally
+from hybridinr_jax.jobs import destinations, grouping, outputs, prepare
+from hybridinr_jax.jobs.arrays import Snapshot, Snapshots
 from hybridinr_jax.jobs.coding import Recipe, code_all
 from hybridinr_jax.jobs.decoder import Decoder
+from hybridinr_jax.jobs.destinations import Destination
 from hybridinr_jax.jobs.entries import EntryWriter
+from hybridinr_jax.jobs.prepare import Prepared
 from hybridinr_jax.jobs.sources import FileSource, Source, check_unchanged, list_sources
 from hybridinr_jax.jobs.verify import compare, followed_links
 from hybridinr_jax.jobs.workers import Workers
+from hybridinr_jax.kernels.backends import fault_of
 from hybridinr_jax.packing.types import Effort, Mode
 
-VERIFY_SHARE = 0.3  # of the progress bar
+ARRAYS_TAG = 0xA55A  # of a stream whose names are not known when it starts
 
 
 @dataclass(frozen=True)
@@ -36,51 +43,217 @@ class Job:
     workers: Workers
 
 
-@dataclass(frozen=True)
-class Inputs:
-    sources: Sequence[Source]
-    single: bool  # one cloud, which decodes to a file and not to a folder
-    label: str = "the input"
-    root: records.Stat | None = None
+class Stored(NamedTuple):
+    """Bytes that a Python caller adds as a file."""
+
+    name: bytes
+    data: bytes
 
 
-def encode_files(paths: Sequence[Path], output: Path, force: bool, job: Job) -> Info:
+class Encoder:
+    """Adds entries to a destination. Each is decoded and compared with its input soon after it is written."""
+
+    def __init__(self, destination: Destination, job: Job, root: records.Stat | None = None) -> None:
+        self._destination, self._job, self._writer = destination, job, destination.writer
+        mode, options = job.mode, job.read_options
+        switches = mode.geometry_only, mode.step, mode.any_order, options.columns, options.decimal
+        self._notes = destination.earlier or records.Notes(*switches, root=root)
+        self.entries = EntryWriter(self._writer, mode, job.workers, self._notes)
+        self._tally, self._checked, self._start = Tally(), self._writer.number, self._writer.position
+        self._earlier_entries = sum(slot.is_entry for slot in self._writer.slots)
+        self._unshared = 1.0
+        self._decoder: Decoder | None = None
+
+    def prepare(self, source: Source) -> Prepared:
+        job = self._job
+        effort = Effort(quick=job.recipe.config.quick)
+        return prepare.prepare(source, job.mode, effort, job.read_options, self._writer.single, job.workers)
+
+    def encode(self, sources: Iterable[Source], total_size: int | None, if_empty: str) -> None:
+        """Write and check all these, and see that none went missing on the way."""
+        names: list[bytes] = []
+
+        def noted(source: Source) -> Source:
+            names.append(source.name)
+            return source
+
+        self.write(self._job.workers.ahead(self.prepare, map(noted, sources), prepare.memory), total_size)
+        stored = {slot.name for slot in self._writer.slots} | set(map(os.fsencode, self.entries.skipped))
+        if self._job.mode.geometry_only:
+            stored |= self.entries.folders
+        if missing := [name for name in names if name not in stored]:
+            raise CodecError(f"the new stream: missing from the stream: {some(missing)}")
+        if not self.entries.frames and not self._destination.earlier:
+            raise CodecError(if_empty)
+        self._job.workers.report(1)
+
+    def write(self, items: Iterable[Prepared | Stored], total_size: int | None) -> None:
+        """`total_size` is that of all their sources, or None if it is not known."""
+        recipe, workers = self._job.recipe, self._job.workers
+        gopcs = grouping.gather(
+            self._frames(items), total_size or 1, recipe.config.gopc, recipe.config.gopc_points
+        )
+        if total_size is None:
+            gopcs = map(self._with_share, gopcs)
+        for gopc, coded in code_all(gopcs, recipe, workers, self._destination.journal, workers.report):
+            self.entries.add(gopc, coded)
+            self._check([prepared.source for prepared in gopc.finished])
+
+    def commit(self) -> None:
+        """Make all that was written part of the stream, unless it is already."""
+        slots, entries = self._writer.slots, self.entries
+        if slots and slots[-1].kind == Kind.INDEX:
+            return
+        self._notes = replace_fields(
+            self._notes, discarded=entries.discarded, max_error=entries.max_error or None
+        )
+        self._writer.finish(self._notes)
+        self._check([])
+        self._destination.commit()
+
+    def info(self, output: Path | BinaryIO) -> Info:
+        """Of what this encoder added."""
+        return replace(
+            self._tally.info(self._writer.position - self._start, self._notes, self._writer.single),
+            output=str(output) if isinstance(output, Path) else None,
+            skipped=tuple(self.entries.skipped),
+            resumed=self.entries.resumed,
+            earlier_entries=self._earlier_entries,
+        )
+
+    def _frames(self, items: Iterable[Prepared | Stored]) -> Iterator[Prepared]:
+        """Bytes are written at once, so that they never wait in memory for a GoPC to fill."""
+        for item in items:
+            if isinstance(item, Stored):
+                self.entries.add_bytes(*item)
+                self._check([])
+            else:
+                yield item
+
+    def _with_share(self, gopc: grouping.Gopc) -> grouping.Gopc:
+        """With no end in sight, each GoPC has half of the time budget and progress bar that are left."""
+        gopc.share = self._unshared = self._unshared / 2
+        return gopc
+
+    def _check(self, sources: Sequence[Source]) -> None:
+        """Read back the records since the last check, which hold these sources."""
+        slots = self._writer.slots[self._checked :]
+        self._checked = self._writer.number
+        with _forgetting_on_error(self._destination), self._destination.written() as reader:
+            reader.notes = self._notes
+            reader.slots.update((slot.number, slot) for slot in slots)
+            reader.entries = [slot for slot in slots if slot.is_entry]
+            for slot in slots:
+                self._read_back(reader, slot)
+            if self._job.verify and reader.entries:
+                self._verify(reader, sources)
+
+    def _read_back(self, reader: Reader, slot: Slot) -> None:
+        with reader.blame(slot):
+            self._tally.add(slot, reader.record(slot.number, records.Record))
+            if slot.kind == Kind.INDEX:
+                reader.check_index(slot, self._writer.slots)
+
+    def _verify(self, reader: Reader, sources: Sequence[Source]) -> None:
+        decoder = self._decoder = self._decoder or Decoder(
+            reader, _checking(self._job.workers), lambda _: None
+        )
+        stored = {slot.name for slot in reader.entries}
+        if files := [source for source in sources if isinstance(source, FileSource)]:
+            compare(decoder, [source for source in files if source.name in stored])
+            return
+        snapshots = {source.name: source for source in sources if isinstance(source, Snapshot)}
+
+        def differs(entry: records.Entry) -> bool:
+            if isinstance(entry, records.File):  # Its checksum was taken from the caller's bytes.
+                deque(decoder.file_bytes(entry), maxlen=0)
+                return False
+            return not snapshots[entry.name].matches(decoder.cloud(entry))
+
+        verdicts = zip(reader.entries, decoder.map(differs, reader.entries), strict=True)
+        if wrong := [slot.name for slot, bad in verdicts if bad]:
+            raise CodecError(f"{reader.name}: differ from the inputs: {some(wrong)}")
+
+
+@contextmanager
+def _forgetting_on_error(destination: Destination) -> Iterator[None]:
+    try:
+        yield
+    except CodecError:
+        if destination.journal:  # The next run would reuse what failed.
+            shutil.rmtree(destination.journal, ignore_errors=True)
+        raise
+
+
+def _checking(workers: Workers) -> Workers:
+    """An accelerator may repeat its own mistake when it decodes, so the CPU checks it, if that works."""
+    return workers if fault_of("cpu") else workers.with_runtime(backend="cpu")
+
+
+def encode_files(paths: Sequence[Path], output: Path | BinaryIO, force: bool, append: bool, job: Job) -> Info:
     def listing() -> list[FileSource]:
-        return list_sources(paths, followed_links(job.mode), ignore=outputs.workspace_path(output))
+        ignored = outputs.workspace_path(output) if isinstance(output, Path) else None
+        return list_sources(paths, followed_links(job.mode), ignore=ignored)
 
-    outputs.check_target(output, force=True)
+    if isinstance(output, Path):
+        outputs.check_target(output, force=True)
+        append &= os.path.lexists(output)
     sources, named = listing(), [path.stat() for path in paths]
-    outputs.check_target(output, force, {outputs.file_id(source.status) for source in sources})
+    if isinstance(output, Path):
+        outputs.check_target(output, force or append, {outputs.file_id(s.status) for s in sources})
     single = len(sources) == 1 and sources[0].named and not sources[0].is_folder
     whole_folder = len(paths) == 1 and not single and not job.mode.geometry_only
-    inputs = Inputs(sources, single, some(paths), records.Stat.of(named[0]) if whole_folder else None)
-    with outputs.workspace(output) as space:
-        with outputs.create(space.draft, _permissions([*named, *(s.status for s in sources)])) as file:
-            entries = _write(inputs, file, space.journal, job)
-        with _forgetting_on_error(space):
-            info = _check(space.draft, sources, job)
+    permissions = _permissions([*named, *(source.status for source in sources)])
+    opening: AbstractContextManager[Destination]
+    if append:
+        opening = destinations.growing(output, lambda reader: admit(reader, job, sources))
+    else:
+        tag = records.checksum(b"".join(source.name for source in sources)) & 0xFFFF
+        opening = destinations.new(output, force, single, tag, permissions)
+    links = any(source.is_link for source in sources)
+    remedy = "links in a folder are not followed, so name them directly" if links else "check the path"
+    size = sum(source.size for source in sources)
+    with opening as destination:
+        if append and isinstance(output, Path):
+            _restrict(output, permissions)
+        folders = {slot.name for slot in destination.writer.slots if slot.kind == Kind.FOLDER}
+        encoder = Encoder(destination, job, records.Stat.of(named[0]) if whole_folder else None)
+        fresh = [source for source in sources if source.name not in folders]
+        encoder.encode(fresh, size, f"{some(paths)}: holds no point cloud; {remedy}")
+        with _forgetting_on_error(destination):
             check_unchanged(sources, listing())
-        outputs.publish(space.draft, output, force, durable=True)
-    size, skipped = sum(source.size for source in sources), tuple(entries.skipped)
-    return replace(info, output=str(output), input_bytes=size, skipped=skipped, resumed=entries.resumed)
+        encoder.commit()
+    return replace(encoder.info(output), input_bytes=size)
 
 
-def encode_clouds(inputs: Inputs, output: Path, force: bool, job: Job) -> Info:
-    outputs.check_target(output, force)
-    with outputs.workspace(output) as space:
-        with outputs.create(space.draft, 0o666) as file:
-            entries = _write(inputs, file, space.journal, job)
-        with _forgetting_on_error(space):
-            info = _check(space.draft, inputs.sources, job)
-        outputs.publish(space.draft, output, force, durable=True)
-    return replace(info, output=str(output), resumed=entries.resumed)
+def encode_clouds(clouds: Snapshots, output: Path | BinaryIO, force: bool, job: Job) -> Info:
+    with destinations.new(output, force, clouds.single, ARRAYS_TAG) as destination:
+        return _encode_clouds(clouds, destination, job).info(output)
 
 
-def encode_in_memory(inputs: Inputs, job: Job) -> bytes:
+def encode_in_memory(clouds: Snapshots, job: Job) -> bytes:
     file = BytesIO()
-    _write(inputs, file, None, job)
-    _check(file.getvalue(), inputs.sources, job)
+    _encode_clouds(clouds, Destination(file, Writer(file, clouds.single, ARRAYS_TAG)), job)
     return file.getvalue()
+
+
+def _encode_clouds(clouds: Snapshots, destination: Destination, job: Job) -> Encoder:
+    encoder = Encoder(destination, job)
+    encoder.encode(clouds.sources, clouds.size, "the input: holds no point cloud; give at least one")
+    encoder.commit()
+    return encoder
+
+
+def admit(reader: Reader, job: Job, sources: Sequence[FileSource] = ()) -> None:
+    """Refuse to add to a stream that keeps other things than the job would, or has one of its names."""
+    if reader.notes.mode != job.mode:
+        made, given = (" ".join(mode.switches) or "no switch" for mode in (reader.notes.mode, job.mode))
+        raise CodecError(f"{reader.name}: was made with {made}, and not with {given}; append with the same")
+    kept = {slot.name: slot.kind == Kind.FOLDER for slot in reader.entries}
+    if taken := [s.name for s in sources if s.name in kept and not (s.is_folder and kept[s.name])]:
+        raise CodecError(f"{reader.name}: already holds {some(taken)}; rename what you add, or leave it out")
+    with within(reader.name):
+        check_names((kept | {source.name: source.is_folder for source in sources}).items())
 
 
 def _permissions(inputs: Iterable[os.stat_result]) -> int:
@@ -88,54 +261,7 @@ def _permissions(inputs: Iterable[os.stat_result]) -> int:
     return min(0o666 if s.st_mode & 0o004 else 0o660 if s.st_mode & 0o040 else 0o600 for s in inputs)
 
 
-def _write(inputs: Inputs, file: BinaryIO, journal: Path | None, job: Job) -> EntryWriter:
-    sources, workers, mode, config = inputs.sources, job.workers, job.mode, job.recipe.config
-    tag = records.checksum(b"".join(source.name for source in sources)) & 0xFFFF
-    writer = Writer(file, inputs.single, tag)
-    entries = EntryWriter(writer, mode, workers)
-    effort = Effort(quick=config.quick)
-    prepared = workers.ahead(
-        lambda source: prepare.prepare(source, mode, effort, job.read_options, inputs.single, workers),
-        sources,
-        prepare.memory,
-    )
-    gopcs = grouping.gather(prepared, sum(source.size for source in sources), config.gopc, config.gopc_points)
-    share = 1 - VERIFY_SHARE * job.verify
-    for gopc, coded in code_all(
-        gopcs, job.recipe, workers, journal, lambda part: workers.report(share * part)
-    ):
-        entries.add(gopc, coded)
-    if not entries.frames:
-        links = any(isinstance(source, FileSource) and source.is_link for source in sources)
-        remedy = "links in a folder are not followed, so name them directly" if links else "check the path"
-        raise CodecError(f"{inputs.label}: holds no point cloud; {remedy}")
-    switches = (
-        mode.geometry_only,
-        mode.step,
-        mode.any_order,
-        job.read_options.columns,
-        job.read_options.decimal,
-    )
-    writer.finish(records.Notes(*switches, entries.discarded, entries.max_error or None, inputs.root))
-    return entries
-
-
-@contextmanager
-def _forgetting_on_error(space: outputs.Workspace) -> Iterator[None]:
-    try:
-        yield
-    except CodecError:
-        shutil.rmtree(space.journal, ignore_errors=True)  # or the next run would reuse what failed
-        raise
-
-
-def _check(stream: Stream, sources: Sequence[Source], job: Job) -> Info:
-    with reading(stream) as reader:
-        reader.name = "the new stream"
-        if job.verify:
-            stored = {slot.name for slot in reader.entries}
-            decoder = Decoder(
-                reader, job.workers, lambda part: job.workers.report(1 - VERIFY_SHARE * (1 - part))
-            )
-            compare(decoder, [source for source in sources if source.name in stored])
-        return summarise(reader)
+def _restrict(path: Path, permissions: int) -> None:
+    if (mode := path.stat().st_mode) & ~permissions & 0o066:
+        with suppress(PermissionError):  # It is another user's, who chose to share it.
+            path.chmod(mode & permissions)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -34,13 +34,16 @@ class _Shared:
 
 
 class EntryWriter:
-    def __init__(self, writer: Writer, mode: Mode, pool: Executor) -> None:
+    def __init__(self, writer: Writer, mode: Mode, pool: Executor, earlier: records.Notes) -> None:
         self._writer, self._mode, self._pool = writer, mode, pool
         self._payloads: deque[tuple[_Shared, bytes]] = deque()
         self._models: dict[bytes, int] = {}
         self._discarded: Counter[tuple[str, bool]] = Counter()
-        self.frames, self.resumed, self.max_error = 0, 0, 0.0
+        self.frames, self.resumed, self.max_error = 0, 0, earlier.max_error or 0.0
         self.skipped: list[str] = []
+        self.folders: set[bytes] = set()  # that the mode leaves out
+        for phrase in earlier.discarded:
+            self._discard(phrase)
 
     def add(self, gopc: Gopc, coded: Coded | None) -> None:
         if coded:
@@ -61,6 +64,15 @@ class EntryWriter:
             elif not source.is_folder:
                 self.skipped.append(os.fsdecode(source.name))
                 self._discard("1 other file")
+            else:
+                self.folders.add(source.name)
+
+    def add_bytes(self, name: bytes, data: bytes) -> None:
+        pieces = (data[at : at + records.CHUNK_BYTES] for at in range(0, len(data), records.CHUNK_BYTES))
+        chunks = tuple(self._write_chunks(pieces, xxhash.xxh3_64()))
+        self._writer.write(
+            records.File(self._writer.number, name, None, chunks, records.checksum(data), None)
+        )
 
     @property
     def discarded(self) -> tuple[str, ...]:
@@ -136,12 +148,12 @@ class EntryWriter:
         if source.is_link:
             return records.Link(*identity, source.link_target())
         digest = xxhash.xxh3_64()
-        chunks = tuple(self._write_chunks(source, digest))
+        chunks = tuple(self._write_chunks(source.chunks(), digest))
         box = boxes.pack(boxes.union(tile.box for tile in prepared.tiles))
         return records.File(*identity, chunks, records.finish(digest), prepared.points, box)
 
-    def _write_chunks(self, source: FileSource, digest: xxhash.xxh3_64) -> Iterator[records.Chunk]:
-        for chunk, blob in self._pool.map(_compressed, source.chunks()):
+    def _write_chunks(self, pieces: Iterable[bytes], digest: xxhash.xxh3_64) -> Iterator[records.Chunk]:
+        for chunk, blob in self._pool.map(_compressed, pieces):
             digest.update(chunk)
             self._writer.write_blob(blob)
             yield records.Chunk(len(blob), records.checksum(blob), len(chunk))

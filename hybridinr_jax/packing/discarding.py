@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import xxhash
 
 from hybridinr_jax import files
 from hybridinr_jax.errors import CodecError
@@ -72,6 +73,20 @@ def matches(original: Cloud, decoded: Cloud, mode: Mode) -> bool:
         expected.sort()
         expected = expected[np.append(True, expected[1:] != expected[:-1])]
     return len(expected) == len(found) == len(decoded) and bool(expected.sum() == found.sum())
+
+
+def promised(original: Cloud, mode: Mode) -> object:
+    """The `fingerprint` of any cloud that `matches` this one, for when the original cannot be kept."""
+    return fingerprint(reduce(original, mode)[0], mode, distinct=mode.geometry_only)
+
+
+def fingerprint(cloud: Cloud, mode: Mode, distinct: bool = False) -> object:
+    if keeps_order(cloud, mode):
+        digests = [xxhash.xxh3_64_digest(np.ascontiguousarray(column).data) for column in bit_columns(cloud)]
+        return _description(cloud), digests
+    hashes = _hashes(cloud, mode.geometry_only)
+    hashes = np.unique(hashes) if distinct else hashes
+    return _description(cloud), len(hashes if distinct else cloud), int(hashes.sum())
 
 
 def _description(cloud: Cloud) -> tuple[object, ...]:

@@ -20,6 +20,12 @@ class Mode:
     step: float | None = None
     any_order: bool = False
 
+    @property
+    def switches(self) -> list[str]:
+        """As the command takes them."""
+        named = ["--geometry-only"] * self.geometry_only + ["--any-order"] * self.any_order
+        return named + [f"--step={self.step}"] * (self.step is not None)
+
 
 @dataclass(frozen=True)
 class Effort:

@@ -136,7 +136,7 @@ def test_a_killed_encode_resumes(tmp_path):
     frames = samples.sequence(tmp_path / "frames", 6)
     script = """
 import os, hybridinr_jax, stream.samples
-kill = lambda done: done > 0.6 and os.kill(os.getpid(), 9)
+kill = lambda done: done > 0.7 and os.kill(os.getpid(), 9)
 hybridinr_jax.encode("frames", config=stream.samples.small_gopcs(1), progress=kill)
 """
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
