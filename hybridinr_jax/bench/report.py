@@ -18,7 +18,6 @@ from hybridinr_jax.format.names import printable
 from hybridinr_jax.format.summary import Info
 from hybridinr_jax.jobs.decoder import Decoder
 from hybridinr_jax.packing.frame import unpack_box
-from hybridinr_jax.packing.types import Parts
 from hybridinr_jax.signals.occupancy import octree
 
 MAX_POINTS = 4_000_000  # drawn; a larger frame is thinned
@@ -54,7 +53,7 @@ def frame_costs(decoder: Decoder, frame: records.Frame) -> FrameCosts:
     positions, bits, by_scale = [np.empty((0, 3))], [np.empty(0)], np.empty(0)
     rng, share = np.random.default_rng(0), MAX_POINTS / max(frame.points, 1)
     for index, (cells, parts) in enumerate(decoder.tiles(frame)):
-        points = files.plain(unpack_box(Parts(*frame.preamble), [(cells, parts)], EVERYWHERE)).positions
+        points = files.plain(unpack_box(decoder.preamble(frame), [(cells, parts)], EVERYWHERE)).positions
         if not len(points):
             continue
         costs = np.zeros(len(points))

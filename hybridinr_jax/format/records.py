@@ -20,6 +20,7 @@ MAX_RECORDS = 1 << 24
 MAX_FRAME_POINTS = 1 << 31
 MAX_NAME_BYTES = 4096
 MAX_NAME_PARTS = 256
+MAX_SENSOR_BYTES = 1 << 20
 CHUNK_BYTES = 1 << 22
 
 SYNC = b"\xc1\x9e\xfa\x48"
@@ -128,6 +129,12 @@ class Refiner(Record, frozen=True, tag=1):
     enhancement: Weights
 
 
+class SensorFit(Record, frozen=True, tag=7):
+    """The `positions` part of the preambles of the frames that point here."""
+
+    data: Annotated[bytes, msgspec.Meta(min_length=1, max_length=MAX_SENSOR_BYTES)]
+
+
 class Entry(Record, frozen=True):
     name: Name
     stat: Stat | None
@@ -148,6 +155,7 @@ class Frame(Entry, frozen=True, tag=2):
     tiles: tuple[TileBlob, ...]
     cloud_check: Check | None  # None where the cells are the whole cloud
     file_check: Check | None  # None unless the file comes back byte for byte
+    sensor: Number = 0  # how many records back its SensorFit is; 0 if it has none
 
     def __post_init__(self) -> None:
         if self.points > MAX_FRAME_POINTS:
@@ -233,7 +241,7 @@ class Contents(Row, frozen=True):
     checks: bytes  # each record's own, so that no other stream's record can stand in for it
 
 
-_DECODER = msgspec.msgpack.Decoder(EmbeddedModel | Refiner | Frame | File | Folder | Link | Index)
+_DECODER = msgspec.msgpack.Decoder(EmbeddedModel | Refiner | SensorFit | Frame | File | Folder | Link | Index)
 
 
 def checksum(data: bytes | memoryview) -> int:

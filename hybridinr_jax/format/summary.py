@@ -86,6 +86,8 @@ class Tally:
             case records.Refiner():
                 sizes["enhancement"] += len(record.enhancement)
                 self._hashes.append(record.model_hash.hex())
+            case records.SensorFit():
+                sizes["positions"] += len(record.data)
             case records.File():
                 sizes["stored"] += slot.blob_bytes
             case records.Frame():

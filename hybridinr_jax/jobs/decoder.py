@@ -39,6 +39,7 @@ class Decoder:
         self._counting = threading.Lock()
         self._bytes_done = self._bytes_asked = 0
         self._network = lru_cache(maxsize=8)(self._load_network)
+        self._sensor = lru_cache(maxsize=8)(self._load_sensor)
 
     def map(self, function: Callable[[Entry], T], slots: Sequence[Slot]) -> Iterator[T]:
         """Apply `function` to entries on all threads, in order and within the memory budget."""
@@ -93,6 +94,11 @@ class Decoder:
             yield chunk
         records.require(records.finish(digest), file_check, "the rebuilt file")
 
+    def preamble(self, frame: Frame) -> Parts:
+        """With the fit of its sensor, if it has one."""
+        sensor = self._sensor(frame.number - frame.sensor) if frame.sensor else b""
+        return Parts(*frame.preamble)._replace(positions=sensor)
+
     def tiles(self, frame: Frame, box: Box | None = None) -> Iterator[tuple[np.ndarray | None, Parts]]:
         """The cells and parts of each tile that may reach into `box`."""
         wanted = [
@@ -114,7 +120,7 @@ class Decoder:
         return build(cells).with_tail(Payload.from_bytes(blob[sum(tile.part_sizes) :]).tail)
 
     def _unpack(self, frame: Frame, box: Box | None) -> Cloud:
-        preamble, tiles = Parts(*frame.preamble), self.tiles(frame, box)
+        preamble, tiles = self.preamble(frame), self.tiles(frame, box)
         pool = self.workers if len(frame.tiles) > 1 else None
         if box:
             return unpack_box(preamble, tiles, box, pool)
@@ -143,6 +149,10 @@ class Decoder:
             self._bytes_done += size
             self._report(self._bytes_done / max(self._bytes_asked, self._bytes_done, 1))
 
+    def _load_sensor(self, number: int) -> bytes:
+        with within("the fit of its sensor"):
+            return self.reader.record(number, records.SensorFit).data
+
     def _load_network(self, number: int) -> Network:
         with within("the model data of its GoPC"):
             refiner = self.reader.record(number, records.Refiner)
@@ -153,7 +163,7 @@ class Decoder:
 
 
 def _cropped(cloud: Cloud, box: Box) -> Cloud:
-    packed = pack(cloud, Mode())
+    packed = pack(cloud, Mode(), sensor_of=lambda _: None)
     return unpack_box(
         packed.preamble, ((t.octree.cells() if t.octree else None, t.parts) for t in packed.tiles), box
     )

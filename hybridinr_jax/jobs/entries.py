@@ -22,6 +22,7 @@ from hybridinr_jax.packing.types import Mode
 
 ZSTD_LEVEL = 12
 MAX_PHRASES = 200
+SENSOR_REACH = 128  # records. A fit is then written again, so that one damaged copy loses few frames.
 Sized = TypeVar("Sized", bytes, int)
 
 
@@ -38,6 +39,7 @@ class EntryWriter:
         self._writer, self._mode, self._pool = writer, mode, pool
         self._payloads: deque[tuple[_Shared, bytes]] = deque()
         self._models: dict[bytes, int] = {}
+        self._sensors: dict[bytes, int] = {}
         self._discarded: Counter[tuple[str, bool]] = Counter()
         self.frames, self.resumed, self.max_error = 0, 0, earlier.max_error or 0.0
         self.skipped: list[str] = []
@@ -104,6 +106,7 @@ class EntryWriter:
     def _write_frame(self, prepared: Prepared, payloads: list[tuple[_Shared, bytes] | None]) -> None:
         assert prepared.packed
         refiners = [self._refiner(coded[0]) if coded else None for coded in payloads]
+        sensor = self._sensor(prepared.packed.preamble.positions)
         number, tiles = self._writer.number, []
         for tile, coded, refiner, check in zip(
             prepared.tiles, payloads, refiners, prepared.cells_checks, strict=True
@@ -117,16 +120,22 @@ class EntryWriter:
                     len(blob), records.checksum(blob), sizes, back, cells, check, tile.rows - cells, box
                 )
             )
-        source, preamble = prepared.source, _trimmed(prepared.packed.preamble)
+        source, preamble = prepared.source, _trimmed(prepared.packed.preamble._replace(positions=b""))
         stat = None if self._mode.geometry_only else source.stat
-        self._writer.write(
-            records.Frame(
-                number, source.name, stat, preamble, tuple(tiles), prepared.cloud_check, prepared.file_check
-            )
-        )
+        checks, back = (prepared.cloud_check, prepared.file_check), 0 if sensor is None else number - sensor
+        self._writer.write(records.Frame(number, source.name, stat, preamble, tuple(tiles), *checks, back))
         self.max_error = max(self.max_error, prepared.packed.max_error)
         for phrase in prepared.discarded:
             self._discard(phrase)
+
+    def _sensor(self, fit: bytes) -> int | None:
+        """The number of a record that holds this fit."""
+        number = self._writer.number
+        self._sensors = {data: at for data, at in self._sensors.items() if number - at <= SENSOR_REACH}
+        if fit and fit not in self._sensors:
+            self._sensors[fit] = number
+            self._writer.write(records.SensorFit(number, fit))
+        return self._sensors.get(fit)
 
     def _refiner(self, shared: _Shared) -> int:
         writer, network = self._writer, shared.coded.network

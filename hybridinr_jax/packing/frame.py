@@ -13,6 +13,9 @@ from hybridinr_jax.files.cloud import Cloud
 from hybridinr_jax.packing.discarding import keeps_order, reduce
 from hybridinr_jax.packing.preamble import read_preamble, refuse_unstorable, write_preamble
 from hybridinr_jax.packing.rows import row_limit, take
+from hybridinr_jax.packing.sensors import Sensor, read_sensor, write_sensor
+from hybridinr_jax.packing.sensors.search import find_sensor
+from hybridinr_jax.packing.sensors.tiles import pack_measured, unpack_measured
 from hybridinr_jax.packing.split import is_finite, split
 from hybridinr_jax.packing.tile import pack_tile, unpack_tile
 from hybridinr_jax.packing.types import USUAL_EFFORT, Box, Effort, Mode, Packed, Parts, Tile
@@ -25,20 +28,31 @@ _NO_PLACES = np.empty(0, np.int64)
 _TILES_AT_ONCE = 3  # Each takes hundreds of megabytes, so many cores must not mean many tiles.
 
 
-def pack(cloud: Cloud, mode: Mode, pool: Executor | None = None, effort: Effort = USUAL_EFFORT) -> Packed:
-    """`pool` shares the tiles of a large cloud."""
+def pack(
+    cloud: Cloud,
+    mode: Mode,
+    pool: Executor | None = None,
+    effort: Effort = USUAL_EFFORT,
+    sensor_of: Callable[[np.ndarray], Sensor | None] = find_sensor,
+) -> Packed:
+    """`pool` shares the tiles of a large cloud. `sensor_of` is given the positions."""
     refuse_unstorable(cloud)
     kept, max_error = reduce(cloud, mode)
     ordered = keeps_order(kept, mode)
     mode = replace(mode, any_order=not ordered)
-    groups = split(kept.positions, row_limit(kept), ordered, mode.geometry_only)
+    sensor, limit = sensor_of(kept.positions), row_limit(kept)
+    if sensor and not mode.geometry_only:  # Its rows stay in the order of measuring, empty ones and all.
+        groups = np.array_split(np.arange(len(kept), dtype=np.uint32), -(-len(kept) // limit))
+    else:
+        groups = split(kept.positions, limit, ordered, mode.geometry_only)
     ends = np.cumsum([len(rows) for rows in groups])
     placed = ordered and any(rows[-1] != end - 1 for rows, end in zip(groups, ends, strict=True))
     several = len(groups) > 1
-    pack_rows = partial(_pack_rows, kept, mode, effort, placed)
+    pack_rows = partial(_pack_rows, kept, sensor, mode, effort, placed)
     tiles = tuple(_each(pack_rows, groups, pool if several else None))
     discarded = _discarded(cloud, mode, sum(tile.rows for tile in tiles), max_error)
-    return Packed(Parts(write_preamble(kept, placed)), tiles, discarded, max_error)
+    preamble = Parts(write_preamble(kept, placed), write_sensor(sensor) if sensor else b"")
+    return Packed(preamble, tiles, discarded, max_error)
 
 
 def _each(work: Callable[[T], R], items: Iterable[T], pool: Executor | None) -> Iterator[R]:
@@ -53,18 +67,23 @@ def _each(work: Callable[[T], R], items: Iterable[T], pool: Executor | None) -> 
         few.shutdown(cancel_futures=True)
 
 
-def _pack_rows(cloud: Cloud, mode: Mode, effort: Effort, placed: bool, rows: np.ndarray) -> Tile:
+def _pack_rows(
+    cloud: Cloud, sensor: Sensor | None, mode: Mode, effort: Effort, placed: bool, rows: np.ndarray
+) -> Tile:
     is_run = rows[-1] - rows[0] == len(rows) - 1
     part = take(cloud, slice(int(rows[0]), int(rows[-1]) + 1) if is_run else rows)
-    tile = pack_tile(part, mode, effort)
+    tile = pack_measured(part, sensor, mode, effort) if sensor else pack_tile(part, mode, effort)
     if placed:
         jumps, out = np.diff(rows.astype(np.int64), prepend=-1) - 1, Writer()
         out.sparse(jumps, jumps > 0)
         framed = Writer()
         framed.blob(bytes(out))
         tile = replace(tile, parts=tile.parts._replace(order=bytes(framed) + tile.parts.order))
-    if np.isfinite(part.positions[0]).all():
-        ends = np.array([(axis.min(), axis.max()) for axis in part.positions.T]).T
+    finite = part.positions
+    if not np.isfinite(finite).all():
+        finite = finite.compress(is_finite(finite), axis=0)
+    if len(finite):
+        ends = np.array([(axis.min(), axis.max()) for axis in finite.T]).T
         low, high = np.sort(_coordinates(ends, cloud), axis=0).tolist()
         tile = replace(tile, box=(tuple(low), tuple(high)))
     return tile
@@ -93,7 +112,8 @@ def _discarded(cloud: Cloud, mode: Mode, rows: int, max_error: float) -> tuple[s
 def unpack(preamble: Parts, tiles: Iterable[DecodedTile], count: int, pool: Executor | None = None) -> Cloud:
     """The cloud of `count` points from all of its tiles, in order."""
     empty, placed = read_preamble(preamble.header)
-    return _joined(empty, _each(partial(_unpack_rows, empty, placed, None), tiles, pool), count, placed)
+    pieces = _each(partial(_unpack_rows, empty, preamble.positions, placed, None), tiles, pool)
+    return _joined(empty, pieces, count, placed)
 
 
 def unpack_box(
@@ -101,7 +121,7 @@ def unpack_box(
 ) -> Cloud:
     """The points within `box`, faces included, in their order, from any tiles that may hold some."""
     empty, placed = read_preamble(preamble.header)
-    pieces = list(_each(partial(_unpack_rows, empty, placed, box), tiles, pool))
+    pieces = list(_each(partial(_unpack_rows, empty, preamble.positions, placed, box), tiles, pool))
     everyone = np.sort(np.concatenate([_NO_PLACES, *(places for _, places in pieces)]))
     renumbered = ((piece, np.searchsorted(everyone, places)) for piece, places in pieces)
     return _joined(empty, renumbered, sum(len(piece) for piece, _ in pieces), placed)
@@ -127,11 +147,17 @@ def _joined(empty: Cloud, pieces: Iterable[tuple[Cloud, np.ndarray]], count: int
     return whole
 
 
-def _unpack_rows(empty: Cloud, placed: bool, box: Box | None, tile: DecodedTile) -> tuple[Cloud, np.ndarray]:
+def _unpack_rows(
+    empty: Cloud, sensor: bytes, placed: bool, box: Box | None, tile: DecodedTile
+) -> tuple[Cloud, np.ndarray]:
     cells, parts = tile
     order, places = Reader(parts.order), _NO_PLACES
     placing = Reader(order.blob() if placed else b"")
-    cloud = unpack_tile(empty, cells, parts, order)
+    if sensor:
+        check(cells is None and order.finished, "tile")
+        cloud = unpack_measured(empty, read_sensor(sensor, empty.positions.dtype), parts)
+    else:
+        cloud = unpack_tile(empty, cells, parts, order)
     if placed:
         rows, jumps = placing.sparse(len(cloud))
         check(placing.finished and ((jumps > 0) & (jumps < 2**32)).all(), "order")

@@ -70,9 +70,9 @@ def pack_tile(cloud: Cloud, mode: Mode, effort: Effort) -> Tile:
             return Tile(tree, Parts(), tree.points, None)
         spatial = _as_cells(cloud, tree, cells, mode)
         if spatial.needs_no_trial(mode):
-            return _with_attributes(spatial, _attributes(cloud))
+            return _with_attributes(spatial, quantised_attributes(cloud))
     if mode.geometry_only:
-        return _smallest(_distinct(cloud), mode)
+        return _smallest(distinct_positions(cloud), mode)
     tile = _smallest(cloud, mode)
     if often_repeats(cloud):
         repeats = Writer()
@@ -87,7 +87,7 @@ def _says_all(tree: octree.Octree, cells: np.ndarray, mode: Mode) -> bool:
     return mode.geometry_only or (distinct and (mode.any_order or np.array_equal(tree.cells(), cells)))
 
 
-def _distinct(cloud: Cloud) -> Cloud:
+def distinct_positions(cloud: Cloud) -> Cloud:
     """The first row with each position."""
     positions = cloud.positions + 0  # -0 is 0.
     rows = np.lexsort(positions.T)
@@ -95,7 +95,7 @@ def _distinct(cloud: Cloud) -> Cloud:
     return replace(cloud, positions=positions[np.sort(rows[first])])
 
 
-def _attributes(cloud: Cloud) -> list[Quantised]:
+def quantised_attributes(cloud: Cloud) -> list[Quantised]:
     return [quantise(np.array(column), ATTRIBUTE_REPEATS) for _, column in to_columns(cloud)[AXES:]]
 
 
@@ -122,7 +122,7 @@ def _on_grids(columns: Sequence[Quantised], mode: Mode) -> _Spatial:
 def _smallest(cloud: Cloud, mode: Mode) -> Tile:
     names, values = zip(*to_columns(cloud), strict=True)
     axes = [quantise(np.array(axis), AXIS_REPEATS, mode.step) for axis in values[:AXES]]
-    spatial, attributes = _on_grids(axes, mode), _attributes(cloud)
+    spatial, attributes = _on_grids(axes, mode), quantised_attributes(cloud)
     if spatial.needs_no_trial(mode) and not any(axis.grid.binary for axis in axes):
         return _with_attributes(spatial, attributes)
     listed = plan_list(names, axes + attributes, mode)

@@ -88,6 +88,9 @@ class Reader:
         self._at += size
         return self._data[self._at - size : self._at]
 
+    def remaining(self) -> bytes:
+        return self.take(len(self._data) - self._at)
+
     def count(self, most: int) -> int:
         value = 0
         for shift in range(0, 70, 7):

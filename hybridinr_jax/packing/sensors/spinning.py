@@ -1,0 +1,224 @@
+"""A spinning scanner: the map between positions and (beam, tick, range), in both directions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntFlag
+from typing import ClassVar
+
+import numpy as np
+
+from hybridinr_jax.kernels.jit import compiled, inlined
+from hybridinr_jax.packing.sensors.beams import MOST_BEAMS
+from hybridinr_jax.packing.sensors.remainders import Rounding
+from hybridinr_jax.packing.wire import Reader, Writer, check
+
+Columns = np.ndarray | Sequence[np.ndarray]  # three of int32 [n]
+# The six numbers of a beam. At tick 0 and with a ZERO of 0, it points along x and starts at (OUT, SIDE, UP).
+COSINE, SINE, ZERO, OUT, SIDE, UP = range(6)
+MOST_TICKS = 1 << 28
+_FARTHEST = 1 << 30  # in steps of range
+_LARGEST = 2.0**60
+_HALF_PI = 1.5707963267341256, 6.077100506506192e-11  # The first has 33 bits, so its multiples are exact.
+_SINE_TERMS = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(8, 0, -1))
+_COSINE_TERMS = tuple((-1) ** k / math.factorial(2 * k) for k in range(8, 0, -1))
+
+
+class Single(IntFlag):
+    """The values that the scanner's driver held in single precision."""
+
+    DEGREES = 1
+    RADIANS = 2
+    SINES = 4
+    DISTANCE = 8
+    PRODUCTS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Scanner:
+    rounding: Rounding
+    beams: np.ndarray  # float64 [beams, 6]
+    ticks: int  # in a turn
+    step: float  # of range
+    degrees: float  # A tick times this is an angle,
+    radians: float = math.pi / 180  # and that times this is in radians.
+    single: int = 0  # of `Single`
+    pose: np.ndarray = field(default_factory=lambda: np.eye(3, 4))  # from the scanner's frame to the file's
+
+    names: ClassVar = "beam", "tick", "range"
+
+    @property
+    def tick_angle(self) -> float:
+        return self.degrees * self.radians
+
+    def local(self, points: np.ndarray) -> np.ndarray:
+        """The points in the scanner's frame."""
+        return (points - self.pose[:, 3]) @ self.pose[:, :3]
+
+    def locate(self, positions: np.ndarray, usable: np.ndarray) -> np.ndarray:
+        """The nearest beam, tick and range of each row, as int32 [3, n]."""
+        columns = np.zeros((3, len(positions)), np.int32)
+        lattice = self.ticks, self.tick_angle, self.step, self.rounding.spacing
+        _locate(np.ascontiguousarray(positions, np.float64), usable, self.pose, self.beams, lattice, columns)
+        return columns
+
+    def measure(self, out: Writer, positions: np.ndarray, usable: np.ndarray) -> np.ndarray:
+        columns = self.locate(positions, usable)
+        _continue_through_gaps(columns, len(self.beams), self.ticks)
+        return columns
+
+    def predict(self, source: Reader, columns: Columns, dtype: np.dtype) -> np.ndarray:
+        check(0 <= columns[0].min() <= columns[0].max() < len(self.beams), "beam")
+        return self.project(columns)
+
+    def project(self, columns: Columns) -> np.ndarray:
+        points = np.empty((len(columns[0]), 3))
+        units = self.degrees, self.radians, self.step
+        _project(*columns, self.beams, units, int(self.single), self.pose, points)
+        return points
+
+    def raster(self, beam: np.ndarray, tick: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where rows lie in a panorama: the beams from the lowest up, and ticks that agree between beams."""
+        ranks = np.argsort(np.argsort(self.beams[:, SINE], kind="stable"))
+        return ranks[beam], (tick + np.rint(self.beams[:, ZERO]).astype(np.int64)[beam]) % self.ticks
+
+    def write(self, out: Writer) -> None:
+        for number in len(self.beams), self.ticks, int(self.single):
+            out.count(number)
+        for real in self.degrees, self.radians, self.step:
+            out.real(real)
+        for reals in self.pose.ravel(), *self.beams.T:
+            _write_reals(out, reals)
+
+    @staticmethod
+    def read(source: Reader, rounding: Rounding) -> "Scanner":
+        count, ticks, single = source.count(MOST_BEAMS), source.count(MOST_TICKS), source.count(31)
+        degrees, radians, step = (source.real() for _ in range(3))
+        pose = _read_reals(source, 12).reshape(3, 4)
+        beams = np.stack([_read_reals(source, count) for _ in range(6)], axis=1)
+        check(count and ticks and abs(degrees) <= 360 and abs(degrees * radians) <= 1, "scanner")
+        check((np.abs(beams[:, ZERO]) <= 2 * MOST_TICKS).all(), "scanner")
+        return Scanner(rounding, beams, ticks, step, degrees, radians, single, pose)
+
+
+def _write_reals(out: Writer, reals: np.ndarray) -> None:
+    narrow = reals.astype(np.float32)
+    is_wide = not np.array_equal(narrow.astype(np.float64).view(np.int64), reals.view(np.int64))
+    out.count(int(is_wide))
+    out.array(reals if is_wide else narrow)
+
+
+@np.errstate(all="ignore")
+def _read_reals(source: Reader, count: int) -> np.ndarray:
+    return source.array(count, np.float64 if source.count(1) else np.float32).astype(np.float64)
+
+
+def _continue_through_gaps(columns: np.ndarray, beams: int, ticks: int) -> None:
+    """Give the rows with no return the beam and tick that the rows before them lead one to expect."""
+    beam, tick, distance = columns
+    if distance.all() or not distance.any():
+        return
+    hits, gaps = np.flatnonzero(distance), np.flatnonzero(distance == 0)
+    last = hits[(np.searchsorted(hits, gaps) - 1).clip(0)]
+    first, second = hits[:-1][:4096], hits[1:][:4096]
+    if np.count_nonzero(beam[first] == beam[second]) * 2 > len(first) and len(first):
+        stride = round(float(np.median((tick[second] - tick[first]) / (second - first))))
+        beam[gaps], tick[gaps] = beam[last], (tick[last] + stride * (gaps - last)) % ticks
+    else:
+        beam[gaps], tick[gaps] = (beam[last] + gaps - last) % beams, tick[last]
+
+
+@inlined
+def rounded(value: float, single: int) -> float:
+    """To single precision, unless `single` is zero."""
+    return np.float64(np.float32(value)) if single else value
+
+
+@inlined
+def sine_and_cosine(angle: float) -> tuple[float, float]:
+    """From sums and products alone, so that every machine gets the same bits."""
+    quarters = np.rint(angle * (2 / math.pi))
+    rest = (angle - quarters * _HALF_PI[0]) - quarters * _HALF_PI[1]
+    square, odd, even = rest * rest, 0.0, 0.0
+    for k in range(len(_SINE_TERMS)):
+        odd, even = (odd + _SINE_TERMS[k]) * square, (even + _COSINE_TERMS[k]) * square
+    sine, cosine, quadrant = rest + rest * odd, 1 + even, np.int64(quarters)
+    if quadrant & 1:
+        sine, cosine = cosine, -sine
+    return (-sine, -cosine) if quadrant & 2 else (sine, cosine)
+
+
+@compiled
+def _project(
+    beam: np.ndarray,
+    tick: np.ndarray,
+    steps: np.ndarray,
+    beams: np.ndarray,
+    units: tuple,
+    single: int,
+    pose: np.ndarray,
+    points: np.ndarray,
+) -> None:
+    degrees, radians, step = units
+    products = single & Single.PRODUCTS.value
+    for i in range(len(beam)):
+        b = np.uint64(beam[i])
+        angle = rounded((tick[i] + beams[b, ZERO]) * degrees, single & Single.DEGREES.value)
+        sine, cosine = sine_and_cosine(rounded(angle * radians, single & Single.RADIANS.value))
+        sine, cosine = (
+            rounded(sine, single & Single.SINES.value),
+            rounded(cosine, single & Single.SINES.value),
+        )
+        distance = rounded(steps[i] * step, single & Single.DISTANCE.value)
+        out = rounded(rounded(distance * beams[b, COSINE], products) + beams[b, OUT], products)
+        x = rounded(out * cosine, products) - beams[b, SIDE] * sine
+        y = rounded(out * sine, products) + beams[b, SIDE] * cosine
+        z = rounded(distance * beams[b, SINE], products) + beams[b, UP]
+        for axis in range(3):
+            value = pose[axis, 0] * x + pose[axis, 1] * y + pose[axis, 2] * z + pose[axis, 3]
+            points[i, axis] = value if steps[i] else 0.0
+
+
+@compiled
+def _locate(
+    points: np.ndarray,
+    usable: np.ndarray,
+    pose: np.ndarray,
+    beams: np.ndarray,
+    lattice: tuple,
+    columns: np.ndarray,
+) -> None:
+    ticks, tick_angle, step, spacing = lattice
+    count, last = len(beams), 0
+    successors = np.zeros(count, np.int64)
+    for i in range(len(points)):
+        a, b, c = points[i, 0] - pose[0, 3], points[i, 1] - pose[1, 3], points[i, 2] - pose[2, 3]
+        x = pose[0, 0] * a + pose[1, 0] * b + pose[2, 0] * c
+        y = pose[0, 1] * a + pose[1, 1] * b + pose[2, 1] * c
+        z = pose[0, 2] * a + pose[1, 2] * b + pose[2, 2] * c
+        if not usable[i] or (x == 0 and y == 0) or (points[i, 0] == 0 and points[i, 1] == 0):
+            continue
+        radius, azimuth = math.sqrt(x * x + y * y), math.atan2(y, x)
+        good, least = (spacing + 5e-5 * radius) ** 2, _LARGEST
+        beam = successors[last] - 1  # The beam that followed last time is likeliest, and then the next ones.
+        for _ in range(count):
+            beam = beam + 1 if beam + 1 < count else 0
+            cosine, sine, side = beams[beam, COSINE], beams[beam, SINE], beams[beam, SIDE]
+            lean = side / radius
+            out, up = radius - 0.5 * side * lean - beams[beam, OUT], z - beams[beam, UP]
+            error = (up * cosine - out * sine) ** 2
+            if not error < least:
+                continue
+            steps = (out * cosine + up * sine) / ((cosine * cosine + sine * sine) * step)
+            turn = (azimuth - lean - lean**3 / 6) / tick_angle - beams[beam, ZERO]
+            error += ((steps - np.rint(steps)) * step) ** 2 + (
+                (turn - np.rint(turn)) * tick_angle * radius
+            ) ** 2
+            if error < least and 0.5 < steps < _FARTHEST and abs(lean) < 1:
+                least, tick = error, np.rint(turn)
+                columns[0, i], columns[2, i] = beam, np.rint(steps)
+                columns[1, i] = tick - ticks * np.floor(tick / ticks)
+                if error < good:
+                    break
+        successors[last] = columns[0, i]
+        last = columns[0, i]
