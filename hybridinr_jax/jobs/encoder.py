@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -29,6 +30,8 @@ from hybridinr_jax.jobs.sources import FileSource, Source, check_unchanged, list
 from hybridinr_jax.jobs.verify import compare, followed_links
 from hybridinr_jax.jobs.workers import Workers
 from hybridinr_jax.kernels.backends import fault_of
+from hybridinr_jax.packing.frame import pack
+from hybridinr_jax.packing.sensors.search import Fits
 from hybridinr_jax.packing.types import Effort, Mode
 
 ARRAYS_TAG = 0xA55A  # of a stream whose names are not known when it starts
@@ -61,23 +64,34 @@ class Encoder:
         self.entries = EntryWriter(self._writer, mode, job.workers, self._notes)
         self._tally, self._checked, self._start = Tally(), self._writer.number, self._writer.position
         self._earlier_entries = sum(slot.is_entry for slot in self._writer.slots)
-        self._unshared = 1.0
+        self._unshared, self._fits = 1.0, Fits()
         self._decoder: Decoder | None = None
 
-    def prepare(self, source: Source) -> Prepared:
-        job = self._job
-        effort = Effort(quick=job.recipe.config.quick)
-        return prepare.prepare(source, job.mode, effort, job.read_options, self._writer.single, job.workers)
+    def prepare(self, source: Source, turn: int | None = None) -> Prepared:
+        """Sources that are prepared side by side bring a `turn` from the fits, taken in their order."""
+        job, turn = self._job, self._fits.next_turn() if turn is None else turn
+        effort, sensor_of = Effort(quick=job.recipe.config.quick), partial(self._fits.choose, turn)
+        packer = partial(pack, mode=job.mode, pool=job.workers, effort=effort, sensor_of=sensor_of)
+        with self._fits.passing(turn):
+            return prepare.prepare(
+                source, job.mode, packer, job.read_options, self._writer.single, job.workers
+            )
 
     def encode(self, sources: Iterable[Source], total_size: int | None, if_empty: str) -> None:
         """Write and check all these, and see that none went missing on the way."""
         names: list[bytes] = []
 
-        def noted(source: Source) -> Source:
+        def noted(source: Source) -> tuple[Source, int]:
             names.append(source.name)
-            return source
+            return source, self._fits.next_turn()
 
-        self.write(self._job.workers.ahead(self.prepare, map(noted, sources), prepare.memory), total_size)
+        prepared = self._job.workers.ahead(
+            lambda item: self.prepare(*item), map(noted, sources), lambda item: prepare.memory(item[0])
+        )
+        try:
+            self.write(prepared, total_size)
+        finally:
+            self._fits.end_turns()
         stored = {slot.name for slot in self._writer.slots} | set(map(os.fsencode, self.entries.skipped))
         if self._job.mode.geometry_only:
             stored |= self.entries.folders

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 from threading import Condition
 
 import numpy as np
@@ -86,47 +87,45 @@ class _Fit:
 
 
 class Fits:
-    """The sensors of one job's clouds, which are numbered from 0.
+    """The sensors of one job's clouds.
 
-    Clouds take turns in that order, whichever threads bring them, so the choices depend on the data alone.
+    Clouds take turns, whichever threads bring them, so that the choices depend on the data alone.
     """
 
     def __init__(self) -> None:
         self._fits: list[_Fit] = []
         self._kind: object = None
         self._failures = 0
-        self._changed, self._turn, self._passed, self._closed = Condition(), 0, set[int](), False
+        self._changed, self._numbers, self._open = Condition(), count(), set[int]()
 
-    def close(self) -> None:
-        """Wake the threads that wait for a turn, which will never come if the job has failed."""
+    def next_turn(self) -> int:
         with self._changed:
-            self._closed = True
-            self._changed.notify_all()
+            self._open.add(turn := next(self._numbers))
+        return turn
 
     @contextmanager
-    def turn(self, number: int) -> Iterator[None]:
-        """Every number needs one, even if its source holds no cloud."""
+    def passing(self, turn: int) -> Iterator[None]:
+        """The turn is over after this, whether or not it was used."""
         try:
             yield
         finally:
-            self._pass(number)
+            with self._changed:
+                self._open.discard(turn)
+                self._changed.notify_all()
 
-    def choose(self, number: int, positions: np.ndarray) -> Sensor | None:
-        if not may_have_sensor(positions):
-            return None
+    def end_turns(self) -> None:
+        """After a failure, wake the threads that wait for turns that nobody will take."""
         with self._changed:
-            self._changed.wait_for(lambda: self._turn >= number or self._closed)
-        with self.turn(number):
-            return None if self._closed else self._choose(positions)
-
-    def _pass(self, number: int) -> None:
-        with self._changed:
-            if number >= self._turn:
-                self._passed.add(number)
-            while self._turn in self._passed:
-                self._passed.remove(self._turn)
-                self._turn += 1
+            self._open.clear()
             self._changed.notify_all()
+
+    def choose(self, turn: int, positions: np.ndarray) -> Sensor | None:
+        with self.passing(turn):
+            if not may_have_sensor(positions):
+                return None
+            with self._changed:
+                self._changed.wait_for(lambda: turn <= min(self._open, default=turn))
+            return self._choose(positions) if turn in self._open else None
 
     def _choose(self, positions: np.ndarray) -> Sensor | None:
         fit = next((fit for fit in self._fits if fit.suits(positions)), None) or self._search(positions)
