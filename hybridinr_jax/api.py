@@ -203,10 +203,12 @@ def decode(
         path = _output(output, _decoded_name(stream, reader, suffix), reader.single)
         with Workers(Runtime(**options)) as workers:
             from hybridinr_jax.jobs.decoder import Decoder
-            from hybridinr_jax.jobs.extract import Selection, extract
+            from hybridinr_jax.jobs.extract import extract
+            from hybridinr_jax.jobs.selection import Selection
 
             selection = Selection(frames, _strings(only), _checked(box), suffix, _strings(drop))
-            return extract(Decoder(reader, workers), path, selection, force, lost)
+            as_folder = output is None or os.fspath(output).endswith("/")
+            return extract(Decoder(reader, workers), path, selection, force, lost, as_folder)
 
 
 def verify(stream: Stream, inputs: PathLike | Sequence[PathLike] = (), **options: Unpack[RunOptions]) -> Info:

@@ -117,28 +117,37 @@ def write(cloud: Cloud, suffix: str | None = None, drop: Collection[str] = ()) -
     """
     source = cloud.layout.format
     own = source.replace("copc", "laz") or "ply"
-    target = own if suffix is None else _format(suffix or ".ply", CodecError)
-    if suffix and suffix.lower().endswith(COPC_SUFFIX):
-        target = "copc"
-        if source != "copc":
-            raise CodecError("only a file that was COPC can be written as COPC; end the name in plain .laz")
+    target = own if suffix is None else target_format(suffix or ".ply", source)
 
     def pieces() -> Iterator[Buffer]:
         with _distrusting_layout():
-            akin = source == target or FORMATS.get(source) == FORMATS[target] == "las"
+            akin = source == target or (is_las(source) and is_las(target))
             if akin and (kept := without(cloud, drop)) is not None:
                 yield from _module(source).write(kept, target)
             else:
-                others = _module(source).extras(cloud) if source else Extras()
-                yield from export(_to_convert(cloud, target), others, target, drop)
+                yield from export(to_convert(cloud, target), other_contents(cloud), target, drop)
 
     rest = pieces()
     return itertools.chain([next(rest, b"")], rest)
 
 
-def _to_convert(cloud: Cloud, target: str) -> Cloud:
+def is_las(format: str) -> bool:
+    return FORMATS.get(format) == "las"
+
+
+def target_format(suffix: str, source: str = "") -> str:
+    """The format that a file's extension asks for, given the one that its cloud came from."""
+    if not suffix.lower().endswith(COPC_SUFFIX):
+        return _format(suffix, CodecError)
+    if source != "copc":
+        raise CodecError("only a file that was COPC can be written as COPC; end the name in plain .laz")
+    return source
+
+
+def to_convert(cloud: Cloud, target: str) -> Cloud:
+    """The plain cloud, as it is to be exported to `target`."""
     found = plain(cloud)
-    return convert.for_las(cloud, found) if FORMATS[target] == "las" else found
+    return convert.for_las(cloud, found) if is_las(target) else found
 
 
 def export(cloud: Cloud, others: Extras, target: str, drop: Collection[str]) -> Iterator[Buffer]:
@@ -152,7 +161,7 @@ def without(cloud: Cloud, drop: Collection[str]) -> Cloud | None:
     if not drop:
         return cloud
     names = {name for name in extras(cloud) if convert.listed(name, drop)}
-    for name, channels in colours.packed(_columns(cloud)).items():
+    for name, channels in colours.packed(attribute_types(cloud)).items():
         if all(dropped := [convert.listed(channel, drop) for channel in channels]):
             names.add(name)
         elif any(dropped) and name not in names:
@@ -163,7 +172,7 @@ def without(cloud: Cloud, drop: Collection[str]) -> Cloud | None:
 
 def droppable(cloud: Cloud) -> list[str]:
     """Every name that `drop` would act on."""
-    return [*extras(cloud), *itertools.chain(*colours.packed(_columns(cloud)).values())]
+    return [*extras(cloud), *itertools.chain(*colours.packed(attribute_types(cloud)).values())]
 
 
 def is_identical(cloud: Cloud) -> bool:
@@ -194,7 +203,7 @@ def _same_bytes(pieces: Iterable[Buffer], data: Buffer) -> bool:
 
 def same_layout(a: Layout, b: Layout) -> bool:
     """Whether two files differ in nothing but their points, and the bytes that those were compressed to."""
-    if a == b or not FORMATS.get(a.format) == FORMATS.get(b.format) == "las":
+    if a == b or not (is_las(a.format) and is_las(b.format)):
         return a == b
     from hybridinr_jax.files import las
 
@@ -222,16 +231,18 @@ def plain(cloud: Cloud) -> Cloud:
         return replace(_module(cloud.layout.format).plain(cloud), layout=Layout())
 
 
-def _columns(cloud: Cloud) -> dict[str, np.ndarray]:
+def attribute_types(cloud: Cloud) -> dict[str, np.ndarray]:
     """The plain attributes, for their names and types alone."""
     attributes = {name: column[:0] for name, column in cloud.attributes.items()}
     return plain(replace(cloud, positions=cloud.positions[:0], attributes=attributes)).attributes
 
 
+def other_contents(cloud: Cloud) -> Extras:
+    with _distrusting_layout():
+        return _module(cloud.layout.format).extras(cloud) if cloud.layout.format else Extras()
+
+
 def extras(cloud: Cloud) -> list[str]:
     """The names of all that the file holds besides its positions."""
-    if not cloud.layout.format:
-        return list(cloud.attributes)
-    with _distrusting_layout():
-        found = _module(cloud.layout.format).extras(cloud)
-    return [*_columns(cloud), *found.others, *(["comments"] if found.comments else [])]
+    found = other_contents(cloud)
+    return [*attribute_types(cloud), *found.others, *(["comments"] if found.comments else [])]

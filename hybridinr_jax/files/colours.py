@@ -19,9 +19,9 @@ def packed(columns: Mapping[str, np.ndarray]) -> dict[str, tuple[str, ...]]:
 
 
 def separate(columns: Mapping[str, np.ndarray]) -> list[str]:
-    """The columns of red, green and blue, in any case, if all three are there."""
+    """The columns of red, green and blue, in any case, as far as they are there."""
     names = {name.lower(): name for name in reversed(list(columns))}
-    return [names[channel] for channel in RGB] if names.keys() >= set(RGB) else []
+    return [names[channel] for channel in RGB if channel in names]
 
 
 def _replaced(columns: Columns, old: list[str], new: Columns) -> Columns:
@@ -75,9 +75,11 @@ def to_8_bits(columns: Columns, rounding: bool) -> Columns:
 
 def pack(columns: Columns, rounding: bool) -> Columns:
     """As PCL's point types take a colour: `rgb` in a float, or `rgba` in an integer."""
-    columns = columns if _CHANNELS.keys() & columns.keys() else to_8_bits(columns, rounding)
     names = separate(columns)
-    if not names or _CHANNELS.keys() & columns.keys() or any(columns[n].dtype != np.uint8 for n in names):
+    if len(names) < len(RGB) or _CHANNELS.keys() & columns.keys():
+        return columns
+    columns = to_8_bits(columns, rounding)
+    if any(columns[name].dtype != np.uint8 for name in names):
         return columns
     has_alpha = "alpha" in columns and columns["alpha"].dtype == np.uint8
     names += ["alpha"] * has_alpha

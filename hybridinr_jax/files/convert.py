@@ -15,6 +15,8 @@ from hybridinr_jax.files.cloud import Cloud, Extras, Holds
 from hybridinr_jax.files.colours import Columns
 
 PRECISION = "precision"  # the name that allows rounding
+# Names for `--drop` that cannot be mistyped attributes, and so are accepted where there is nothing to drop.
+ALWAYS_DROPPABLE = ("*", PRECISION, "comments", "crs", "vlrs", "face", "grid", "viewpoint", "trailer")
 DECIMAL_SCALES = [float(f"1e-{digits}") for digits in range(13)]
 BINARY_SCALES = [2.0**-bits for bits in range(1, 41)]
 
@@ -41,11 +43,11 @@ def for_las(stored: Cloud, plain: Cloud) -> Cloud:
     if stored.positions.dtype.kind == "i" and plain.positions.dtype == np.float32:
         plain = replace(plain, positions=unscaled(stored).positions)  # the decimals of text, not their floats
     intensity = plain.attributes.get("intensity", np.zeros(0))
-    if stored.layout.format == "pts" and intensity.dtype.kind == "i" and len(intensity):
-        # Leica's scanners give -2048 to 2047, and LAS has no negative intensities. PDAL adds the same.
-        is_leica = -2048 <= intensity.min() < 0 and intensity.max() < 2048
-        shifted = {"intensity": intensity.astype(np.int16) + 2048} if is_leica else {}
-        plain = replace(plain, attributes=plain.attributes | shifted)
+    # Leica's scanners give -2048 to 2047, and LAS has no negative intensities. PDAL adds the same.
+    # The type tells whether any in the whole file is negative, so every part of it is treated alike.
+    is_signed = stored.layout.format == "pts" and intensity.dtype in (np.int8, np.int16)
+    if is_signed and ((intensity >= -2048) & (intensity < 2048)).all():
+        plain = replace(plain, attributes=plain.attributes | {"intensity": intensity.astype(np.int16) + 2048})
     return plain
 
 

@@ -14,6 +14,7 @@ from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files import convert, las_fields, las_index, laz, structs
 from hybridinr_jax.files import las_header as at
 from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, ReadOptions
+from hybridinr_jax.files.colours import RGB
 from hybridinr_jax.files.las_header import Shell
 
 HOLDS = Holds(structs.NUMBER_TYPES, colours="words", gridded=True)
@@ -196,7 +197,7 @@ def _fits(dimension: laspy.DimensionInfo, column: np.ndarray) -> bool:
 def export(cloud: Cloud, format: str, comments: Sequence[bytes]) -> Iterator[Buffer]:
     """LAS 1.4. An attribute goes into the standard field of its name if it fits, or else into extra bytes."""
     lower = {name.lower() for name in cloud.attributes}
-    header = laspy.LasHeader(point_format=8 if "nir" in lower else 7 if "red" in lower else 6, version="1.4")
+    header = laspy.LasHeader(point_format=8 if "nir" in lower else 7 if lower & {*RGB} else 6, version="1.4")
     header.scales, header.offsets = np.array(cloud.scale), np.array(cloud.offset)
     header.global_encoding.wkt = True  # these point formats require it
     standard = {dimension.name: dimension for dimension in header.point_format.dimensions}

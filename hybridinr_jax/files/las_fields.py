@@ -15,6 +15,7 @@ from hybridinr_jax.files.cloud import Buffer, Cloud
 from hybridinr_jax.files.las_header import Shell
 
 DESCRIPTION_BYTES = 192  # of each field in the extra bytes
+_HAS_RANGE = 0b110  # in the options of such a description
 _FAMILIES = range(6), range(6, 11)  # Point formats of one family agree on the fields that they share.
 
 
@@ -56,6 +57,21 @@ def point_format(shell: Shell) -> laspy.PointFormat:
     """What the bytes of a point mean."""
     whole = described(shell.keeping(lambda _: False), descriptions(shell))
     return _fitting([whole, *_first_description_or_none(shell)])
+
+
+def extra_meanings(shell: Shell) -> list[object]:
+    """What two files must agree on, for their extra bytes to mean the same."""
+    fields = point_format(shell).extra_dimensions
+    return [
+        (f.name, f.dtype, *(np.ravel(v).tolist() for v in (f.scales, f.offsets, f.no_data))) for f in fields
+    ]
+
+
+def unbounded(shell: Shell) -> list[bytes]:
+    """The descriptions without their least and greatest values. Type 0 has a size in place of options."""
+    return [
+        d[:3] + bytes([d[3] & ~_HAS_RANGE]) + d[4:] if len(d) > 3 and d[2] else d for d in descriptions(shell)
+    ]
 
 
 def points(cloud: Cloud, shell: Shell) -> laspy.PackedPointRecord:

@@ -18,9 +18,11 @@ from hybridinr_jax.format.records import Entry, File, Frame
 from hybridinr_jax.jobs import tiles
 from hybridinr_jax.jobs.tiles import Network
 from hybridinr_jax.jobs.workers import Workers
-from hybridinr_jax.packing.frame import pack, unpack, unpack_box
+from hybridinr_jax.packing.box import inside, reaches
+from hybridinr_jax.packing.frame import unpack, unpack_box
 from hybridinr_jax.packing.preamble import read_preamble
-from hybridinr_jax.packing.types import Box, Mode, Parts
+from hybridinr_jax.packing.rows import take
+from hybridinr_jax.packing.types import Box, Parts
 from hybridinr_jax.signals.occupancy.octree import Octree, build
 from hybridinr_jax.signals.occupancy.payload import Payload
 from hybridinr_jax.signals.occupancy.walk import TileCodec
@@ -58,12 +60,18 @@ class Decoder:
     def cloud(self, entry: Entry, box: Box | None = None) -> Cloud:
         if isinstance(entry, File):
             cloud = self.read(b"".join(self.file_bytes(entry)), entry.name)
-            return _cropped(cloud, box) if box else cloud
+            return take(cloud, inside(cloud, box)) if box else cloud
         assert isinstance(entry, Frame)
         cloud = self._unpack(entry, box)
         if not box and entry.cloud_check is not None:
             records.require(cloud_check(cloud), entry.cloud_check, "its points")
         return cloud
+
+    def outline(self, entry: Entry) -> Cloud:
+        """A frame's cloud without its rows, for which no tile is decoded."""
+        if isinstance(entry, Frame):
+            return read_preamble(Parts(*entry.preamble).header)[0]
+        return take(self.cloud(entry), slice(0))
 
     def read(self, data: bytes, name: bytes) -> Cloud:
         """Read a file as the encoder did."""
@@ -73,7 +81,7 @@ class Decoder:
     def is_exact(self, entry: File | Frame) -> bool:
         """Does it come back byte for byte? Format 1 says so of COPC, but there that is up to lazrs."""
         if isinstance(entry, Frame) and entry.file_check is not None and suffix_of(entry.name) == ".laz":
-            return read_preamble(Parts(*entry.preamble).header)[0].layout.format != "copc"
+            return self.outline(entry).layout.format != "copc"
         return entry.file_check is not None
 
     def file_bytes(self, entry: File | Frame) -> Iterator[Buffer]:
@@ -101,9 +109,9 @@ class Decoder:
 
     def tiles(self, frame: Frame, box: Box | None = None) -> Iterator[tuple[np.ndarray | None, Parts]]:
         """The cells and parts of each tile that may reach into `box`."""
-        wanted = [
-            i for i, tile in enumerate(frame.tiles) if not (box and tile.box) or _overlap(box, tile.box)
-        ]
+        wanted = list(range(len(frame.tiles)))
+        if box and frame.bounds:  # Then a tile without bounds has no finite point.
+            wanted = [i for i, tile in enumerate(frame.tiles) if tile.box and reaches(tile.box, box)]
         decode = partial(self._tile, frame, self.reader.blob_offsets(frame))
         if len(wanted) == 1:
             return map(decode, wanted)
@@ -160,17 +168,6 @@ class Decoder:
                 self.reader.record(number - refiner.model, records.EmbeddedModel) if refiner.model else None
             )
         return Network(refiner.model_hash, model.weights if model else None, refiner.enhancement)
-
-
-def _cropped(cloud: Cloud, box: Box) -> Cloud:
-    packed = pack(cloud, Mode(), sensor_of=lambda _: None)
-    return unpack_box(
-        packed.preamble, ((t.octree.cells() if t.octree else None, t.parts) for t in packed.tiles), box
-    )
-
-
-def _overlap(a: Box, b: Box) -> bool:
-    return all(a[0][axis] <= b[1][axis] and b[0][axis] <= a[1][axis] for axis in range(3))
 
 
 def _tile_memory(tile: records.TileBlob) -> int:

@@ -1,76 +1,149 @@
 """The decode job: choose entries, rebuild them in a workspace, and move them into place."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from dataclasses import replace
+from functools import reduce
+from operator import and_
 from pathlib import Path
+from typing import TypeVar
 
 from hybridinr_jax import files
 from hybridinr_jax.errors import CodecError
+from hybridinr_jax.files import merge
+from hybridinr_jax.files.cloud import Buffer
 from hybridinr_jax.format.container import Kind, Reader, Slot, within
-from hybridinr_jax.format.names import check_names, suffix_of
+from hybridinr_jax.format.names import printable, suffix_of
 from hybridinr_jax.format.records import Entry, File, Frame, Link, Stat
 from hybridinr_jax.format.summary import Extracted
 from hybridinr_jax.jobs import outputs
 from hybridinr_jax.jobs.decoder import Decoder
-from hybridinr_jax.packing.types import Box
+from hybridinr_jax.jobs.selection import Selection, check_drop, reaching, relative_paths, select
 
-
-@dataclass(frozen=True)
-class Selection:
-    """What to decode, and into what."""
-
-    frames: slice | None = None
-    only: Sequence[str] = ()
-    box: Box | None = None
-    suffix: str | None = None  # converts frames to this format
-    drop: Sequence[str] = ()
+T = TypeVar("T")
+Lost = list[str] | None  # None for an ordinary decode. A salvage adds whatever fails, and goes on.
 
 
 def extract(
-    decoder: Decoder, output: Path, selection: Selection, force: bool, lost: list[str] | None
+    decoder: Decoder, output: Path, selection: Selection, force: bool, lost: Lost, as_folder: bool = False
 ) -> Extracted:
-    """`lost` is None for an ordinary decode. A salvage adds to it whatever fails, and goes on."""
+    """`as_folder` keeps a selection from becoming one file, whatever the output's extension."""
     reader = decoder.reader
-    slots = _select(reader, selection)
+    if reader.single and (len(reader.entries) != 1 or not reader.frames):
+        raise CodecError(f"{reader.name}: should hold one frame, and does not")
+    slots = select(reader, selection)
+    check_drop(decoder, slots, selection.drop)
     if reader.single:
-        if len(reader.entries) != 1 or not reader.frames:
-            raise CodecError(f"{reader.name}: should hold one frame, and does not")
-        if selection.suffix and output.suffix.lower() not in ("", selection.suffix):
-            raise CodecError(f"{output}: its extension contradicts --format; give only one of them")
-        suffix, names = selection.suffix or output.suffix.lower() or None, {slots[0].number: Path()}
-    else:
-        suffix, names = selection.suffix, _relative_paths(reader, slots, selection.suffix)
-    merging = not reader.single and output.is_dir()
-    targets = {output / names[slot.number]: slot for slot in slots}
-    _check_targets(targets if merging or reader.single else {}, output, force, reader)
-    if not (merging or reader.single) and os.path.lexists(output):
-        raise CodecError(f"{output} is a file, and the stream holds a folder; choose another --output")
+        return _to_file(decoder, slots, output, selection, force, lost)
+    if selection.is_partial and not (as_folder or output.is_dir()) and (sources := _one_file(slots, output)):
+        return _to_file(decoder, sources, output, selection, force, lost)
+    return _to_folder(decoder, reaching(reader, slots, selection.box), output, selection, force, lost)
 
-    with outputs.workspace(output / "decode" if merging else output) as space:
-        # Every folder exists before any link does, so nothing can be written through a link.
+
+def _one_file(slots: list[Slot], output: Path) -> list[Slot]:
+    """The entries that make up the output, if its extension asks for one file of them."""
+    suffix = output.suffix.lower()
+    if len(slots) == 1 and slots[0].kind == Kind.FILE and suffix and suffix == suffix_of(slots[0].name):
+        return slots
+    return [slot for slot in slots if slot.kind == Kind.FRAME and suffix in files.SUFFIXES]
+
+
+def _attempts(
+    decoder: Decoder, work: Callable[[Entry], T], slots: Sequence[Slot], lost: Lost
+) -> list[tuple[Entry, T]]:
+    """Each entry with the result of its work, but for those that a salvage loses."""
+    reader = decoder.reader
+
+    def attempt(entry: Entry) -> tuple[Entry, T] | None:
+        try:
+            return entry, work(entry)
+        except CodecError as error:
+            if lost is None:
+                raise
+            lost.append(f"{reader.label(reader.slots[entry.number])} ({error})")
+            return None
+
+    done = list(filter(None, decoder.map(attempt, slots)))
+    if lost and slots and all(reader.slots[entry.number].kind == Kind.FOLDER for entry, _ in done):
+        raise CodecError(f"{reader.name}: nothing in it is intact")
+    return done
+
+
+def _file_suffix(output: Path, selection: Selection, slots: list[Slot]) -> str | None:
+    """The format that an output file is to have, or None for its frame's own."""
+    if selection.suffix and output.suffix and not output.name.lower().endswith(selection.suffix):
+        raise CodecError(f"{output}: its extension contradicts --format; give only one of them")
+    if not output.name.lower().endswith(files.COPC_SUFFIX):
+        return selection.suffix or output.suffix.lower() or None
+    as_it_was = len(slots) == 1 and slots[0].name.lower().endswith(os.fsencode(files.COPC_SUFFIX))
+    return ".laz" if as_it_was and not selection.box else files.COPC_SUFFIX
+
+
+def _to_file(
+    decoder: Decoder, slots: list[Slot], output: Path, selection: Selection, force: bool, lost: Lost
+) -> Extracted:
+    reader = decoder.reader
+    selection = replace(selection, suffix=_file_suffix(output, selection, slots))
+    _check_targets({output: slots[0]}, output, force, reader)
+    with outputs.workspace(output) as space:
+        if len(slots) > 1:
+            frames, points = _merge(decoder, slots, space.draft, selection, lost)
+        else:
+            [(_, count)] = _attempts(
+                decoder, lambda e: _rebuild(decoder, e, space.draft, selection), slots, lost
+            )
+            frames, points = int(slots[0].kind == Kind.FRAME), count or 0
+        outputs.publish(space.draft, output, force)
+    return Extracted(str(output), 1, frames, points, tuple(lost or ()))
+
+
+def _merge(
+    decoder: Decoder, slots: list[Slot], path: Path, selection: Selection, lost: Lost
+) -> tuple[int, int]:
+    """Write the frames as one file. Counts those that have points for it, and the points."""
+    assert selection.suffix
+    reader = decoder.reader
+    near = reaching(reader, slots, selection.box) or slots[:1]  # A file of no points still needs a header.
+    done = _attempts(decoder, lambda entry: decoder.cloud(entry, selection.box), near, lost)
+    done = [(entry, cloud) for entry, cloud in done if len(cloud)] or done[:1]
+    permissions = reduce(and_, (_permissions(entry, reader) for entry, _ in done))
+    if len(done) == 1:
+        with reader.blame(reader.slots[done[0][0].number]):
+            _write(path, files.write(done[0][1], selection.suffix, selection.drop), permissions)
+    else:
+        with within(reader.name):
+            clouds = {printable(entry.name): cloud for entry, cloud in done}
+            _write(path, merge.write(clouds, selection.suffix, selection.drop), permissions)
+    return sum(bool(len(cloud)) for _, cloud in done), sum(len(cloud) for _, cloud in done)
+
+
+def _to_folder(
+    decoder: Decoder, slots: list[Slot], output: Path, selection: Selection, force: bool, lost: Lost
+) -> Extracted:
+    reader, exists = decoder.reader, output.is_dir()
+    names = relative_paths(reader, slots, selection)
+    if exists:
+        _check_targets({output / names[slot.number]: slot for slot in slots}, output, force, reader)
+    elif os.path.lexists(output):
+        raise CodecError(f"{output} is a file, and the stream holds a folder; choose another --output")
+    new_folders = {
+        s.number for s in slots if s.kind == Kind.FOLDER and not (output / names[s.number]).exists()
+    }
+
+    with outputs.workspace(output / "decode" if exists else output) as space:
+        # Every folder exists before any link does, so nothing can be written through a link. A box takes no
+        # links, and needs only the folders of the frames that turn out to have points in it.
         folders = {names[s.number] if s.kind == Kind.FOLDER else names[s.number].parent for s in slots}
-        for folder in () if reader.single else folders:
+        for folder in {Path()} if selection.box else folders:
             (space.draft / folder).mkdir(parents=True, exist_ok=True)
 
-        def rebuild(entry: Entry) -> tuple[Entry, int | None]:
-            path = space.draft / names[entry.number]
-            try:
-                return entry, _rebuild(decoder, entry, path, suffix, selection)
-            except CodecError as error:
-                if lost is None:
-                    raise
-                path.unlink(missing_ok=True)
-                lost.append(f"{reader.label(reader.slots[entry.number])} ({error})")
-                return entry, None
+        def rebuild(entry: Entry) -> int | None:
+            return _rebuild(decoder, entry, space.draft / names[entry.number], selection, skip_empty=True)
 
-        done = [(entry, points) for entry, points in decoder.map(rebuild, slots) if points is not None]
+        done = [(e, points) for e, points in _attempts(decoder, rebuild, slots, lost) if points is not None]
         kinds = [reader.slots[entry.number].kind for entry, _ in done]
-        if lost and all(kind == Kind.FOLDER for kind in kinds):
-            raise CodecError(f"{reader.name}: nothing in it is intact")
-        if merging or reader.single:
+        if exists:
             for (entry, _), kind in zip(done, kinds, strict=True):
                 target = output / names[entry.number]
                 (target if kind == Kind.FOLDER else target.parent).mkdir(parents=True, exist_ok=True)
@@ -78,43 +151,13 @@ def extract(
                     outputs.publish(space.draft / names[entry.number], target, force)
         else:
             space.draft.rename(output)
-    for (entry, _), kind in zip(reversed(done), reversed(kinds), strict=True):
-        if kind == Kind.FOLDER:  # last, because filling a folder changes its time
+    for entry, _ in reversed(done):
+        if entry.number in new_folders:  # last, because filling a folder changes its time
             _restore_folder(output / names[entry.number], entry.stat)
-    if not (merging or reader.single):
+    if not exists:
         _restore_folder(output, reader.notes.root)
     files_written, points = len(kinds) - kinds.count(Kind.FOLDER), sum(points for _, points in done)
     return Extracted(str(output), files_written, kinds.count(Kind.FRAME), points, tuple(lost or ()))
-
-
-def _select(reader: Reader, selection: Selection) -> list[Slot]:
-    slots = reader.frames[selection.frames] if selection.frames else reader.entries
-    if selection.box:
-        slots = [slot for slot in slots if slot.kind == Kind.FRAME]
-    if selection.only:
-        slots = [slot for slot in slots if any(_named(slot.name, os.fsencode(g)) for g in selection.only)]
-    if not slots:
-        raise CodecError(
-            f"{reader.name}: none of its {len(reader.frames):,} frames is selected; `info` lists them"
-        )
-    return slots
-
-
-def _named(name: bytes, glob: bytes) -> bool:
-    """A pattern matches a whole name, its last part, or a folder above it."""
-    glob = glob.rstrip(b"/")
-    patterns = glob, b"*/" + glob, glob + b"/*"
-    return name == glob or any(fnmatchcase(name, pattern) for pattern in patterns)
-
-
-def _relative_paths(reader: Reader, slots: list[Slot], suffix: str | None) -> dict[int, Path]:
-    names = {slot.number: slot.name for slot in slots}
-    for slot in slots:
-        if suffix and slot.kind == Kind.FRAME and suffix_of(slot.name) != suffix:
-            names[slot.number] = os.path.splitext(slot.name)[0] + os.fsencode(suffix)  # noqa: PTH122
-    with within(reader.name):
-        check_names((names[slot.number], slot.kind == Kind.FOLDER) for slot in slots)
-    return {number: Path(os.fsdecode(name)) for number, name in names.items()}
 
 
 def _check_targets(targets: dict[Path, Slot], output: Path, force: bool, reader: Reader) -> None:
@@ -130,27 +173,46 @@ def _check_targets(targets: dict[Path, Slot], output: Path, force: bool, reader:
             outputs.check_target(path, force, [reader.file_id] if reader.file_id else [])
 
 
-def _rebuild(decoder: Decoder, entry: Entry, path: Path, suffix: str | None, selection: Selection) -> int:
-    """Write one entry, and count its points."""
+def _rebuild(
+    decoder: Decoder, entry: Entry, path: Path, selection: Selection, skip_empty: bool = False
+) -> int | None:
+    """Write one entry, and count its points. None if it is skipped for having none in the box."""
     points = entry.points or 0
     if isinstance(entry, Link):
         if b"\0" in entry.target:
             raise CodecError("the target of its link is not a path")
         os.symlink(entry.target, path)  # noqa: PTH211
     elif isinstance(entry, Frame | File):
-        suffix = None if suffix == suffix_of(entry.name) else suffix
-        if entry.points is not None and (suffix or selection.box or selection.drop):
+        own = suffix_of(entry.name)
+        if entry.points is not None and (
+            selection.suffix not in (None, own) or selection.box or selection.drop
+        ):
             cloud = decoder.cloud(entry, selection.box)
-            points, chunks = len(cloud), files.write(cloud, suffix or suffix_of(entry.name), selection.drop)
+            if selection.box and skip_empty:
+                if not len(cloud):
+                    return None
+                path.parent.mkdir(parents=True, exist_ok=True)
+            points, chunks = len(cloud), files.write(cloud, selection.suffix or own, selection.drop)
         else:
             chunks = decoder.file_bytes(entry)
-        permissions = entry.stat.permissions if entry.stat else decoder.reader.permissions & 0o666 | 0o600
-        with outputs.create(path, permissions) as file:
-            file.writelines(chunks)
+        _write(path, chunks, _permissions(entry, decoder.reader))
     else:
         return 0
     _restore_time(path, entry.stat)
     return points
+
+
+def _permissions(entry: Entry, reader: Reader) -> int:
+    return entry.stat.permissions if entry.stat else (reader.permissions & 0o666) | 0o600
+
+
+def _write(path: Path, chunks: Iterable[Buffer], permissions: int) -> None:
+    try:
+        with outputs.create(path, permissions) as file:
+            file.writelines(chunks)
+    except CodecError:  # A salvage goes on, and must not leave half a file.
+        path.unlink()
+        raise
 
 
 def _restore_time(path: Path, stat: Stat | None) -> None:

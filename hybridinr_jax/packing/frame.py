@@ -10,6 +10,7 @@ import numpy as np
 
 from hybridinr_jax import files
 from hybridinr_jax.files.cloud import Cloud
+from hybridinr_jax.packing.box import coordinates, inside
 from hybridinr_jax.packing.discarding import keeps_order, reduce
 from hybridinr_jax.packing.preamble import read_preamble, refuse_unstorable, write_preamble
 from hybridinr_jax.packing.rows import row_limit, take
@@ -84,14 +85,9 @@ def _pack_rows(
         finite = finite.compress(is_finite(finite), axis=0)
     if len(finite):
         ends = np.array([(axis.min(), axis.max()) for axis in finite.T]).T
-        low, high = np.sort(_coordinates(ends, cloud), axis=0).tolist()
+        low, high = np.sort(coordinates(ends, cloud), axis=0).tolist()
         tile = replace(tile, box=(tuple(low), tuple(high)))
     return tile
-
-
-@np.errstate(all="ignore")
-def _coordinates(positions: np.ndarray, cloud: Cloud) -> np.ndarray:
-    return positions * np.array(cloud.scale) + cloud.offset
 
 
 def _discarded(cloud: Cloud, mode: Mode, rows: int, max_error: float) -> tuple[str, ...]:
@@ -165,7 +161,6 @@ def _unpack_rows(
         steps[rows] += jumps
         places = np.cumsum(steps) - 1
     if box:
-        coordinates = _coordinates(cloud.positions, cloud)
-        inside = is_finite(coordinates) & ((coordinates >= box[0]) & (coordinates <= box[1])).all(axis=1)
-        return take(cloud, inside), places[inside] if placed else places
+        rows = inside(cloud, box)
+        return take(cloud, rows), places[rows] if placed else places
     return cloud, places

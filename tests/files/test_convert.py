@@ -1,3 +1,6 @@
+import io
+
+import laspy
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -80,3 +83,63 @@ def test_packed_colours_are_taken_apart():
 def test_labels_reach_other_text():
     cloud = files.read(b'x,y,z,kind\n1.5,2,3,"oak, old"\n', ".csv")
     assert reread(written(cloud, ".txt"), ".txt").attributes["kind"].tolist() == ["oak, old"]
+
+
+MILLIMETRES = np.array([[213, 8108, 1540], [-6405, 8076, 1901], [-3387, -1380, 452]])
+COLOURS = {"red": [163, 49, 0], "green": [244, 64, 255], "blue": [40, 80, 1]}
+
+
+def coloured(kind="u1", factor=1, **others):
+    points = rows(3, **dict.fromkeys(COLOURS, kind), **others)
+    for name, column in (*zip("xyz", MILLIMETRES.T / 1000, strict=True), *COLOURS.items()):
+        points[name] = np.multiply(column, factor if name in COLOURS else 1)
+    return points
+
+
+def load(data):
+    return laspy.read(io.BytesIO(data))
+
+
+@pytest.mark.parametrize("form", ["binary", "text", "far text"])
+def test_float_millimetres_and_8_bit_colours_become_what_las_asks_for(form):
+    cells = MILLIMETRES + 5_000_000 * (form == "far text")
+    lines = [" ".join(map(str, row)) for row in zip(*(cells.T / 1000), *COLOURS.values(), strict=True)]
+    header = ply(coloured(), text=True).partition(b"end_header\n")[:2]
+    data = ply(coloured()) if form == "binary" else b"".join(header) + "\n".join(lines).encode()
+    found = load(written(files.read(data, ".ply"), ".las"))
+    assert found.header.scales.tolist() == [0.001] * 3
+    assert_array_equal(np.transpose([found.X, found.Y, found.Z]), cells)
+    assert_array_equal([found[name] for name in COLOURS], np.multiply(list(COLOURS.values()), 256))
+    assert_array_equal([found.return_number, found.number_of_returns], 1)
+
+
+def test_coarse_floats_are_not_rounded_to_decimals():
+    positions = np.array([[4320978.25, 0, 0]], "f4") / [2, 1, 1]
+    assert_array_equal(load(written(Cloud(positions.astype("f4")), ".las")).xyz, positions)
+
+
+@pytest.mark.parametrize(("kind", "factor"), [("u1", 1), ("u2", 1), ("u2", 256), ("u2", 257)])
+def test_colours_are_packed_for_pcl(kind, factor):
+    attributes = independent(written(files.read(ply(coloured(kind, factor)), ".ply"), ".pcd"), ".pcd")[1]
+    assert list(attributes) == ["rgb"] and attributes["rgb"].dtype == np.float32
+    assert attributes["rgb"].view("u4").tolist() == [0xA3F428, 0x314050, 0x00FF01]
+
+
+def test_alpha_is_packed_too_and_deep_colours_only_by_rounding():
+    points = coloured(alpha="u1")
+    attributes = independent(written(files.read(ply(points), ".ply"), ".pcd"), ".pcd")[1]
+    assert_array_equal(attributes["rgba"] >> 24, points["alpha"])
+    deep = files.read(ply(coloured("u2", 255)), ".ply")
+    assert_array_equal(independent(written(deep, ".pcd"), ".pcd")[1]["red"], coloured("u2", 255)["red"])
+    assert list(independent(written(deep, ".pcd", ["precision"]), ".pcd")[1]) == ["rgb"]
+
+
+@pytest.mark.parametrize("suffix", [".pcd", ".ply", ".npy"])
+@pytest.mark.parametrize("encoding", ["binary", "binary_compressed"])
+def test_dropping_the_channels_drops_a_packed_colour(suffix, encoding):
+    points = np.tile(rows(2, rgb="u4", ring="u2"), 20)
+    points["rgb"] = 0x102030
+    cloud = files.read(pcd(points, encoding), ".pcd")
+    assert list(independent(written(cloud, suffix, ["red", "green", "blue"]), suffix)[1]) == ["ring"]
+    rest = independent(written(cloud, suffix, ["red"]), suffix)[1]
+    assert "red" not in rest and (rest["green"] == 0x20 if suffix == ".ply" else rest["rgb"] == 0x2030).all()
