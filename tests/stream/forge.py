@@ -113,7 +113,7 @@ def _frame_pieces(parsed, frame, blobs):
     empty, *flags = read_preamble(frame.preamble[0])
 
     def with_head(head):
-        return _with(parsed, frame, "head", (head, *frame.preamble[1:]))
+        return _with(parsed, frame, "preamble", (head, *frame.preamble[1:]))
 
     def with_layout(layout):
         return with_head(write_preamble(replace(empty, layout=replace(empty.layout, data=layout)), *flags))

@@ -1,6 +1,7 @@
 """Taking part of a stream out: boxes, merged files, single entries and names."""
 
 import io
+import shlex
 import struct
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sample_files import copc, independent, las, pcd, ply, rows
 from stream import samples
+from stream.test_docs import blocks
 
 import hybridinr_jax as hpc
 from hybridinr_jax.format import container
@@ -239,6 +241,18 @@ def test_only_copc_gets_the_name_of_copc(stream_of):
     assert Path("out.copc.laz").read_bytes() == copc()
     hpc.decode(stream, "part", box=half)
     assert samples.listing("part") == ["a.laz", "b.las"]
+
+
+def test_the_examples_in_the_docs(command):
+    Path("tiles").mkdir()
+    for name, data in ("west.las", tile(0)), ("east.las", tile(10)), ("calib.txt", b"P0: 1 2\n"):
+        Path("tiles", name).write_bytes(data)
+    for line in "".join(blocks("selecting.md", "sh")).splitlines():
+        _, *arguments = shlex.split(line, comments=True)
+        assert command(*arguments, *["--time-budget=0"] * ("encode" in line)).status == 0, line
+    assert len(laspy.read("area.laz")) == 21 * 11 and samples.listing("area") == ["east.las", "west.las"]
+    assert len(laspy.read("client.laz")) == 400 and Path("camera.txt").read_bytes() == b"P0: 1 2\n"
+    assert laspy.read("untimed/east.las").point_format.id == 0 and Path("for-viewing/west.ply").exists()
 
 
 def test_a_folder_that_exists_keeps_its_mode(stream_of):
