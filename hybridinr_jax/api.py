@@ -179,7 +179,7 @@ def decompress(stream: Stream, **options: Unpack[RunOptions]) -> list[Cloud]:
 
 def decode(
     stream: Stream,
-    output: PathLike | None = None,
+    output: Output | None = None,
     *,
     frames: slice | None = None,
     only: str | Sequence[str] = (),
@@ -197,18 +197,18 @@ def decode(
         raise CodecError("--salvage cannot count the frames of a damaged stream; choose them with --only")
     suffix = "." + format.lower().lstrip(".") if format else None
     with _clear_errors(), closing(Reader(stream)) as reader:
-        lost = find_intact(reader) if salvage else None
         if not salvage:
             reader.read_index()
-        path = _output(output, _decoded_name(stream, reader, suffix), reader.single)
+        streams = find_intact(reader) if salvage else [(reader, None)]
+        first = streams[0][0]
+        target = _destination(output, _decoded_name(stream, first, suffix), first.single)
         with Workers(Runtime(**options)) as workers:
-            from hybridinr_jax.jobs.decoder import Decoder
-            from hybridinr_jax.jobs.extract import extract
             from hybridinr_jax.jobs.selection import Selection
+            from hybridinr_jax.jobs.targets import extract_all
 
             selection = Selection(frames, _strings(only), _checked(box), suffix, _strings(drop))
-            as_folder = output is None or os.fspath(output).endswith("/")
-            return extract(Decoder(reader, workers), path, selection, force, lost, as_folder)
+            as_folder = output is None or str(output).endswith(("/", os.sep))
+            return extract_all(streams, target, selection, force, as_folder, workers)
 
 
 def verify(stream: Stream, inputs: PathLike | Sequence[PathLike] = (), **options: Unpack[RunOptions]) -> Info:
@@ -305,9 +305,9 @@ def _entry_name(name: PathLike) -> bytes:
     return os.fsencode(name if isinstance(name, str) else PurePath(name).as_posix())
 
 
-def _destination(given: Output | None, default: str) -> Path | BinaryIO:
+def _destination(given: Output | None, default: str, is_file: bool = True) -> Path | BinaryIO:
     if not hasattr(given, "write"):
-        return _output(given, default)
+        return _output(given, default, is_file)
     if isinstance(given, io.TextIOBase) or getattr(given, "closed", False):
         raise CodecError("the output is not open for writing bytes; open it with mode wb")
     return cast(BinaryIO, given)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import xxhash
 
+from hybridinr_jax import forks
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.kernels import BACKENDS
 from hybridinr_jax.kernels.jit import cache_folder, source_hash
@@ -28,6 +29,8 @@ def create(name: str, program: Program) -> Backend:
         raise CodecError(f"no backend is called {name}; choose from auto, {', '.join(BACKENDS)}")
     with _first_use:
         name = _automatic(program) if name == "auto" else name
+        if name != "cpu":
+            forks.require_jax()
         if fault := fault_of(name):
             other = "xla" if name == "cpu" else "cpu"
             raise CodecError(f"the {name} backend {fault} on this machine; use --backend={other}")
@@ -74,7 +77,8 @@ def warn_of_unused_gpu() -> None:
 
 def _automatic(program: Program) -> str:
     """The winner of a race on this machine. It is remembered, so a win for the CPU spares JAX's import."""
-    if os.environ.get("JAX_PLATFORMS") == "cpu" or not any(map(find_spec, PLUGINS)):
+    without_jax = os.environ.get("JAX_PLATFORMS") == "cpu" or forks.lost_its_threads("jax")
+    if without_jax or not any(map(find_spec, PLUGINS)):
         return "cpu"
     key = repr((platform.node(), source_hash("kernels.cpu", "kernels.pallas_layers"), program.ops)).encode()
     note, winner = cache_folder() / f"backend-{xxhash.xxh3_64_hexdigest(key)}", ""

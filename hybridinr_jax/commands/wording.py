@@ -43,7 +43,8 @@ def encoded(info: Info, seconds: float) -> str:
 def decoded(result: Extracted, seconds: float) -> str:
     others = f", {count(result.files - result.frames, 'other file')}" * (result.files > result.frames)
     written = f"{count(result.frames, 'frame')}{others}, {count(result.points, 'point')}"
-    return f"{printable(result.output)}: {written}, {seconds:.1f} s"
+    joined = f"; the file holds further streams, which are in {some(result.joined)}" * bool(result.joined)
+    return f"{printable(result.output)}: {written}, {seconds:.1f} s{joined}"
 
 
 def report(info: Info, name: str, everything: bool) -> str:

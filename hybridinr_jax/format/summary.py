@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from hybridinr_jax.format import records
@@ -68,6 +68,7 @@ class Extracted:
     frames: int
     points: int
     lost: tuple[str, ...]  # what a salvage could not recover
+    joined: tuple[str, ...] = field(default=(), repr=False)  # where a salvage put further streams of the file
 
 
 class Tally:

@@ -18,7 +18,7 @@ from hybridinr_jax.errors import CodecError
 from hybridinr_jax.format.names import FileId, file_id
 from hybridinr_jax.format.records import checksum
 
-LINGERING_TRIES = 10
+LINGERING_TRIES = 50
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 import pickle
+from io import BytesIO
 
 import numpy as np
 import pytest
 from stream import samples
 
 import hybridinr_jax as hpc
+from hybridinr_jax.jobs import arrays, tiles
 
 FAST = {"preset": "fast"}
 
@@ -83,6 +85,78 @@ def test_a_lazy_sequence_that_changes_is_caught():
         hpc.compress(Drifting(), **FAST)
 
 
+def refilled(count):
+    buffer = np.empty((40, 3))
+    for number in range(count):
+        buffer[:] = samples.scan(40, number).positions
+        yield buffer
+
+
+class Refilled:
+    buffer = np.empty((40, 3))
+
+    def __len__(self):
+        return 3
+
+    def __getitem__(self, index):
+        self.buffer[:] = samples.scan(40, index).positions
+        return self.buffer
+
+
+@pytest.mark.parametrize("mode", [{}, {"any_order": True}, {"geometry_only": True}, {"step": 0.01}], ids=str)
+def test_frames_that_share_one_buffer_each_come_back(mode):
+    wanted = hpc.compress([samples.scan(40, number).positions for number in range(3)], **FAST, **mode)
+    assert hpc.compress(refilled(3), **FAST, **mode) == hpc.compress(Refilled(), **FAST, **mode) == wanted
+
+
+@pytest.mark.parametrize("mode", [{}, {"any_order": True}, {"geometry_only": True}], ids=str)
+def test_a_generator_is_compared_with_what_it_gave_and_not_with_the_copy(monkeypatch, mode):
+    monkeypatch.setattr(arrays, "_copy", lambda cloud: hpc.Cloud(cloud.positions + 1))
+    with pytest.raises(hpc.CodecError, match=r"differ from the inputs: 000000\.ply"):
+        hpc.compress(refilled(1), **FAST, **mode)
+
+
+def test_a_generator_is_written_before_it_ends():
+    file, sizes = BytesIO(), []
+
+    def frames():
+        for number in range(30):
+            sizes.append(file.tell())
+            yield samples.terrain(4, number)
+
+    hpc.save(frames(), file, config=samples.small_gopcs(1))
+    assert sizes[-1] > file.tell() / 2
+
+
+def test_another_backend_is_checked_on_the_cpu(monkeypatch):
+    used, codec = [], tiles.codec
+    monkeypatch.setattr(
+        tiles, "codec", lambda network, backend: used.append(backend) or codec(network, "cpu")
+    )
+    hpc.compress(samples.terrain(8), backend="xla", **FAST)
+    assert used == ["xla", "cpu"]
+
+
+@pytest.mark.parametrize("shape", [(50, 4), (50, 7), (0, 4), (3, 9)])
+@pytest.mark.parametrize("kind", ["f4", "i8"])
+def test_further_columns_come_back_in_the_same_array(tmp_path, shape, kind):
+    rows = (np.random.default_rng(0).random(shape) * 2**60).astype(kind)
+    data = hpc.compress(rows, **FAST)
+    assert_same(hpc.decompress(data)[0].to_array(), rows)
+    hpc.decode(data, tmp_path / "back.npy")
+    assert_same(np.load(tmp_path / "back.npy"), rows)
+
+
+def test_axes_of_different_types_are_exact_or_refused():
+    rows = np.array([(2**40 + 1, 2, 0.1)], [("x", "i8"), ("y", "i8"), ("z", "f4")])
+    assert hpc.decompress(hpc.compress(rows, **FAST))[0].positions.tolist() == [list(rows[0].tolist())]
+    rows["x"] = 2**53 + 1
+    with pytest.raises(hpc.CodecError, match="no one type holds"):
+        hpc.compress(rows, **FAST)
+    with pytest.raises(hpc.CodecError, match="no one type"):
+        hpc.Cloud(np.zeros((1, 3)), {"id": rows["x"]}).to_array()
+
+
 @pytest.mark.parametrize(
     ("clouds", "cause"),
     [
@@ -90,6 +164,8 @@ def test_a_lazy_sequence_that_changes_is_caught():
         (np.zeros((4, 3), complex), "complex128"),
         ([[[1, 2, 3], [4, 5]]], "differ in length"),
         ([], "no point cloud"),
+        (np.zeros((3, 1000)), "columns may be the points"),
+        ([[[2**53 + 1, 0.5, 0]]], "too large"),
         ("scan.ply", "`encode` takes files"),
         (hpc.Cloud(np.zeros((4, 3)), {"red": np.zeros(5)}), "attribute red"),
         (np.ma.masked_equal(np.eye(3), 1), "masked"),

@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from io import BytesIO
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -163,3 +165,24 @@ def test_a_stored_las_header_with_an_unknown_point_format_is_refused(tmp_path):
     stream = hpc.compress(replace(cloud, layout=replace(cloud.layout, data=bytes(data))), **FAST)
     with pytest.raises(hpc.CodecError, match="damaged"):
         hpc.decode(stream, tmp_path / "a.laz")
+
+
+@pytest.mark.parametrize("cut", [0, 5], ids=["whole", "the first cut short"])
+def test_salvage_recovers_streams_that_were_joined(command, subject, cut):
+    one, other = (hpc.compress(samples.terrain(side), **FAST) for side in (5, 6))
+    Path("a.hpc").write_bytes(subject.data[: len(subject.data) - cut] + one + other + subject.twin)
+    assert "--salvage" in command("decode", "a.hpc").error
+    ran = command("decode", "a.hpc", "--salvage")
+    assert ran.status == bool(cut) and "a-2.ply, a-3.ply, a-4" in ran.out
+    hpc.decode(subject.twin, "twin")
+    assert (samples.contents("a"), samples.contents("a-4")) == (subject.expected, samples.contents("twin"))
+    assert [len(files.read(Path(f"a-{number}.ply"))) for number in (2, 3)] == [25, 36]
+
+
+def test_salvage_tells_a_stored_stream_from_its_own_even_with_one_tag(tmp_path):
+    inner = hpc.compress([samples.scan(900, seed) for seed in range(4)], **FAST)
+    with hpc.Writer(outer := BytesIO(), **FAST) as writer:
+        writer.add_file("inner.hpc", data := inner + np.random.default_rng(0).bytes(9000))
+    assert outer.getvalue()[6:8] == inner[6:8] and b"000000.ply" in outer.getvalue()
+    hpc.decode(outer.getvalue()[:-9], tmp_path / "back", salvage=True)
+    assert samples.contents(tmp_path) == {"back": None, "back/inner.hpc": data}

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -63,6 +64,42 @@ def test_nothing_is_written_through_a_link_in_the_output(command, subject):
 def test_two_commands_do_not_share_an_output(tmp_path):
     with outputs.workspace(tmp_path / "a.hpc"), pytest.raises(hpc.CodecError, match="another command"):
         hpc.save(samples.terrain(4), tmp_path / "a.hpc", preset="fast")
+
+
+def test_a_mount_that_sets_the_owner_is_no_obstacle(tmp_path, monkeypatch):
+    def owned(function):
+        def status(*arguments, **options):
+            found = function(*arguments, **options)
+            return os.stat_result((*found[:4], 4321, *found[5:]))
+
+        return status
+
+    outputs.workspace_path(tmp_path / "a.hpc").mkdir()  # as a killed run leaves it
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fstat", owned(os.fstat))
+        with pytest.raises(hpc.CodecError, match="not yours"):
+            hpc.save(samples.terrain(4), tmp_path / "a.hpc", preset="fast")
+        patch.setattr(Path, "lstat", owned(Path.lstat))
+        hpc.save(samples.terrain(4), tmp_path / "a.hpc", preset="fast")
+    assert samples.listing(tmp_path) == ["a.hpc"]
+
+
+@pytest.mark.parametrize("system", ["NFS", "Windows"])
+def test_a_file_system_that_deletes_no_open_file_is_left_clean(tmp_path, monkeypatch, system):
+    unlink, calls = Path.unlink, []
+
+    def keep_once(path):
+        calls.append(path)
+        if len(calls) > 1:
+            return unlink(path)
+        if system == "Windows":
+            raise PermissionError
+        threading.Timer(0.01, unlink, [path.rename(path.with_name(".nfs0001"))]).start()
+
+    monkeypatch.setattr(Path, "unlink", keep_once)
+    with outputs.workspace(tmp_path / "a.hpc"):
+        pass
+    assert calls and not samples.listing(tmp_path)
 
 
 def test_a_full_disk_leaves_earlier_outputs(command, monkeypatch):
