@@ -6,7 +6,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hybridinr_jax.bench import comparison, curves, histogram, limits, parts, results, steps, whole_files
+from hybridinr_jax.bench import (
+    comparison,
+    curves,
+    histogram,
+    limits,
+    parts,
+    results,
+    steps,
+    streams,
+    whole_files,
+)
 from hybridinr_jax.bench.markdown import table
 from hybridinr_jax.bench.measurement import Measurement
 
@@ -22,6 +32,7 @@ KINDS = {
     "geometry": Kind(Measurement, comparison.tables, comparison.draw),
     "files": Kind(Measurement, whole_files.tables, whole_files.draw),
     "limits": Kind(list[limits.Figure], limits.tables),
+    "streams": Kind(list[streams.Figure], streams.tables),
     "steps": Kind(steps.Steps, steps.tables, steps.draw),
     "curves": Kind(curves.Point, partial(curves.tables, "curves"), curves.draw),
     "ablations": Kind(curves.Point, partial(curves.tables, "ablations"), curves.draw),

@@ -29,6 +29,7 @@ Measure HybridINR. Each command adds to a JSON file in the output folder, draws 
   hybridinr-bench geometry --data=DIR     size, time and memory beside G-PCC and Draco (the default)
   hybridinr-bench files --data=DIR        whole files beside xz, LAZ, Draco and G-PCC's colour
   hybridinr-bench limits                  start-up, small jobs, growth with size, a very large cloud
+  hybridinr-bench streams                 recording, appending, random reads and a box, as a stream grows
   hybridinr-bench steps --data=DIR        each step of coding against this machine's limit
   hybridinr-bench curves --data=DIR       bits a point against the time to encode
   hybridinr-bench ablations --data=DIR    those curves without SMC, the PPN, pretraining or overfitting
@@ -68,6 +69,7 @@ _integer("seed", default=0, lower_bound=0, help="N: for overfitting")
 _list("steps", default=["0", "100", "400", "1600"], help="LIST: overfitting steps (default: 0,100,400,1600)")
 _list("ablations", help="LIST: of no_smc, no_smc_no_ppn, scratch and prior_only (default: all)")
 _text("anchor", help="NAME: the curve to compare with (default: each set's first)")
+_integer("length", default=100, help="N: frames in the smaller stream (default: 100)")
 _list("checks", help="LIST: of commands, tiny-frames, first-command, growth, large-cloud, sorted")
 _integer(
     "points", default=50_000_000, lower_bound=100_000, help="N: of the large cloud, which sets the others"
@@ -100,6 +102,12 @@ def limits(journal: Journal) -> None:
 
     for name in _chosen("checks", limits.CHECKS):
         journal.measure(name, limits.measure, name, FLAGS.points, FLAGS.busy)
+
+
+def streams(journal: Journal) -> None:
+    from hybridinr_jax.bench import streams
+
+    journal.measure("streams", streams.measure, FLAGS.length, FLAGS.busy)
 
 
 def each_set(module: str, journal: Journal) -> None:
@@ -230,6 +238,7 @@ COMMANDS = {
     "geometry": Command(geometry, "data sets frames step presets tmc3 cpus busy streams"),
     "files": Command(whole_files, "data sets frames presets tmc3 busy"),
     "limits": Command(limits, "checks points busy"),
+    "streams": Command(streams, "length busy"),
     "steps": Command(partial(each_set, "steps"), EXPERIMENT),
     "curves": Command(curves, f"{EXPERIMENT} steps busy"),
     "ablations": Command(ablations, f"{EXPERIMENT} steps ablations busy"),

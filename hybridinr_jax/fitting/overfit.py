@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from hybridinr_jax import forks
 from hybridinr_jax.fitting import devices
 from hybridinr_jax.fitting.rates import rates_at
 from hybridinr_jax.fitting.tasks import Task
@@ -32,6 +33,7 @@ def overfit(
 
     By `deadline`, on the monotonic clock, the learning rate has run down and the steps stop.
     """
+    forks.require_jax()
     objective = json.dumps([architecture, settings.optimiser, settings.smc])
     shares = partial(jax.device_put, device=devices.split_along(0, len(tasks)))
     frozen = as_floats(tensors)

@@ -8,6 +8,12 @@ from pathlib import PurePosixPath
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.format.records import MAX_NAME_BYTES, MAX_NAME_PARTS
 
+_NOT_FOR_WINDOWS = re.compile(
+    r'[\0-\x1f<>:"\\|?*\udc80-\udcff]'  # forbidden characters, and bytes that are not UTF-8
+    r"|[. ](?=/|\Z)"  # which it would strip from the end of a part
+    r"|(?<![^/])(?=(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[1-9¹²³]) *([./]|\Z)).",  # a device
+    re.IGNORECASE,
+)
 FileId = tuple[int, int]  # device and inode, which two names of one file share
 
 
@@ -70,6 +76,15 @@ class Names:
 def _parents(name: bytes) -> Iterator[bytes]:
     while name := name.rpartition(b"/")[0]:
         yield name
+
+
+def for_windows(name: bytes) -> bytes:
+    """With `%3A` and the like for what Windows forbids, or would read as a drive, a folder or a device."""
+
+    def escaped(match: re.Match[str]) -> str:
+        return "".join(f"%{byte:02X}" for byte in match[0].encode(errors="surrogateescape"))
+
+    return _NOT_FOR_WINDOWS.sub(escaped, name.decode(errors="surrogateescape")).encode()
 
 
 def some(names: Iterable[object], limit: int = 10) -> str:

@@ -218,7 +218,8 @@ def _write(path: Path, chunks: Iterable[Buffer], permissions: int) -> None:
 def _restore_time(path: Path, stat: Stat | None) -> None:
     if stat:
         with suppress(PermissionError):  # Some file systems keep no times.
-            os.utime(path, ns=(stat.modified,) * 2, follow_symlinks=False)
+            if not (link := path.is_symlink()) or os.utime in os.supports_follow_symlinks:
+                os.utime(path, ns=(stat.modified,) * 2, follow_symlinks=not link)
 
 
 def _restore_folder(path: Path, stat: Stat | None) -> None:

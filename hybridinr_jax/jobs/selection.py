@@ -6,12 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
+from sys import platform
 
 from hybridinr_jax import files
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files import convert
 from hybridinr_jax.format.container import Kind, Reader, Slot, within
-from hybridinr_jax.format.names import check_names, printable, some, suffix_of
+from hybridinr_jax.format.names import check_names, for_windows, printable, some, suffix_of
 from hybridinr_jax.format.records import Entry
 from hybridinr_jax.jobs.decoder import Decoder
 from hybridinr_jax.packing.box import reaches
@@ -85,6 +86,8 @@ def check_drop(decoder: Decoder, slots: list[Slot], drop: Sequence[str]) -> None
 def relative_paths(reader: Reader, slots: list[Slot], selection: Selection) -> dict[int, Path]:
     """Where each entry goes in the output folder, by its number."""
     names = {s.number: _frame_name(s.name, selection) if s.kind == Kind.FRAME else s.name for s in slots}
+    if platform == "win32":
+        names = {number: for_windows(name) for number, name in names.items()}
     with within(reader.name):
         check_names((names[slot.number], slot.kind == Kind.FOLDER) for slot in slots)
     return {number: Path(os.fsdecode(name)) for number, name in names.items()}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hybridinr_jax import api
-from hybridinr_jax.bench import benchmark, kinds, profiler, results
+from hybridinr_jax.bench import benchmark, kinds, profiler, results, streams
 from hybridinr_jax.bench.machine import Cpu, time_command
 from hybridinr_jax.bench.sets import hills, write_ply
 from hybridinr_jax.configs import presets
@@ -152,3 +152,13 @@ def test_a_file_that_holds_something_else_is_not_replaced(command):
     Path("geometry.json").write_text('{"mine": 1}')
     assert "does not hold results" in command("--data=data -o .").err
     assert Path("geometry.json").read_text() == '{"mine": 1}'
+
+
+def test_streams_are_timed_at_two_sizes(command, monkeypatch):
+    monkeypatch.setattr(streams, "TRIES", 1)
+    monkeypatch.setattr(streams, "sweep", lambda seed: np.full((9, 4), seed, np.float32))
+    monkeypatch.setattr(streams, "hills", lambda points, seed: hills(400, seed, spacing=12))
+    monkeypatch.setattr(streams, "time_module", lambda *_: time_command(["true"]))
+    ran = command("streams --length=1")
+    assert ran.status == 0 and "| 1 | 10 |" in ran.out
+    assert all(figure.small > 0 and figure.large > 0 for figure in rows("streams")[0])

@@ -25,7 +25,11 @@ def test_commands(command, monkeypatch):
     samples.survey(Path("scans"))
     samples.sequence(Path("frames"), 12, side=10)
     samples.write(Path("site.las"), samples.scan(500))
-    lines = "".join(blocks("usage.md", "sh") + blocks("reliability.md", "sh")).splitlines()
+    for day in "monday", "tuesday":
+        samples.write(Path(day, f"{day}.ply"), samples.terrain(9))
+    lines = "".join(
+        blocks("usage.md", "sh") + blocks("streams.md", "sh") + blocks("reliability.md", "sh")
+    ).splitlines()
     assert len(lines) > 10
     for line in lines:
         program, *arguments = shlex.split(line, comments=True)
@@ -34,10 +38,11 @@ def test_commands(command, monkeypatch):
     assert samples.contents("restored") == samples.contents("scans")
 
 
-def test_python(tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", ["python-api.md", "streams.md"])
+def test_python(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
-    failed, attempted = doctest.testfile(str(DOCS / "python-api.md"), module_relative=False)
-    assert attempted > 10 and not failed
+    failed, attempted = doctest.testfile(str(DOCS / page), module_relative=False)
+    assert attempted > 5 and not failed
 
 
 @pytest.mark.parametrize("stream", ["folder", "embedded model"])

@@ -12,7 +12,7 @@ import pytest
 from stream import samples
 
 import hybridinr_jax as hpc
-from hybridinr_jax.jobs import outputs, tiles
+from hybridinr_jax.jobs import outputs, selection, tiles
 
 FAST = "--preset=fast"
 
@@ -100,6 +100,24 @@ def test_a_file_system_that_deletes_no_open_file_is_left_clean(tmp_path, monkeyp
     with outputs.workspace(tmp_path / "a.hpc"):
         pass
     assert calls and not samples.listing(tmp_path)
+
+
+def test_names_that_windows_forbids_are_escaped_there(tmp_path, monkeypatch):
+    escapes = {
+        "12:30:00.txt": "12%3A30%3A00.txt",
+        "..\\up": "..%5Cup",
+        "aux/Con.tar.gz": "%61ux/%43on.tar.gz",
+        "dot./space ": "dot%2E/space%20",
+        "caf\udce9": "caf%E9",
+        "console/café 5%.com1": "console/café 5%.com1",
+    }
+    with hpc.Writer(tmp_path / "a.hpc", preset="fast") as writer:
+        for name, escaped in escapes.items():
+            writer.add_file(name, escaped.encode())
+    monkeypatch.setattr(selection, "platform", "win32")
+    hpc.decode(tmp_path / "a.hpc")
+    found = {name: content for name, content in samples.contents(tmp_path / "a").items() if content}
+    assert found == {escaped: escaped.encode() for escaped in escapes.values()}
 
 
 def test_a_full_disk_leaves_earlier_outputs(command, monkeypatch):
