@@ -49,7 +49,7 @@ class EncodeOptions(RunOptions, total=False):
     any_order: bool
     time_budget: float | None
     verify: bool
-    columns: str | None
+    columns: str | Sequence[str] | None
     decimal: Literal["point", "comma"] | None
 
 
@@ -237,16 +237,16 @@ def _job(
     any_order: bool = False,
     time_budget: float | None = None,
     verify: bool = True,
-    columns: str | None = None,
+    columns: str | Sequence[str] | None = None,
     decimal: Literal["point", "comma"] | None = None,
     **runtime: Any,
 ) -> Iterator[Job]:
     from ml_collections import ConfigDict
 
     from hybridinr_jax.configs import presets
-    from hybridinr_jax.files.cloud import ReadOptions
     from hybridinr_jax.jobs.coding import Recipe
     from hybridinr_jax.jobs.encoder import Job
+    from hybridinr_jax.jobs.readings import Hints
     from hybridinr_jax.signals import model
 
     if time_budget is not None and not time_budget >= 0:
@@ -268,7 +268,7 @@ def _job(
     recipe = Recipe(settings, tuple(m.to_bytes() for m in loaded) or None, seconds)
     mode = Mode(bool(geometry_only), None if step is None else float(step), bool(any_order))
     with Workers(Runtime(**runtime)) as workers:
-        yield Job(recipe, mode, ReadOptions(columns, decimal, strict=mode != Mode()), verify, workers)
+        yield Job(recipe, mode, Hints(tuple(_strings(columns or ())), decimal), verify, workers)
 
 
 @contextmanager
@@ -327,7 +327,7 @@ def _decoded_name(stream: Stream, reader: Reader, suffix: str | None) -> str:
     if not isinstance(stream, str | os.PathLike) or Path(stream).suffix.lower() != ".hpc":
         return ""
     path = Path(stream).with_suffix("")
-    own = suffix_of(reader.frames[0].name) if reader.single and reader.frames else ""
+    own = suffix_of(reader.entries[0].name) if reader.single and reader.entries else ""
     if not own or printable(own) != own:
         return str(path)
     return str(path.with_suffix("") if path.suffix.lower() == own else path) + (suffix or own)

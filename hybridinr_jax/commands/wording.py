@@ -1,5 +1,6 @@
 """What the codec command prints."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from hybridinr_jax.format.names import printable, some
@@ -32,19 +33,35 @@ def losses(info: Info, limit: int) -> str:
     return f"discarded {some(info.discarded, limit) or 'nothing'}{moved}"
 
 
+def _first(lines: Sequence[str], limit: int) -> list[str]:
+    more = f"and {len(lines) - limit:,} more such files; `info --list` shows them all"
+    return [*lines[:limit], *[more] * (len(lines) > limit)]
+
+
+def remarks(info: Info) -> list[str]:
+    """A line for each file that was not treated as its user may expect."""
+    return [
+        printable(f"{entry.name}{' is stored as bytes' * (entry.points is None)}: {entry.remark}")
+        for entry in info.entries
+        if entry.remark
+    ]
+
+
 def encoded(info: Info, seconds: float) -> str:
     skipped = f"; skipped {some(info.skipped)}" if info.skipped else ""
     resumed = f"; resumed {count(info.resumed, 'GoPC')}" if info.resumed else ""
     added = "added " * bool(info.earlier_entries)
     written = f"{printable(info.output or '-')}: {added}{contents(info)} in {size(info)}"
-    return f"{written}, {seconds:.1f} s; {losses(info, 10)}{skipped}{resumed}"
+    summary = f"{written}, {seconds:.1f} s; {losses(info, 10)}{skipped}{resumed}"
+    return "\n".join([summary, *_first(remarks(info), 10)])
 
 
 def decoded(result: Extracted, seconds: float) -> str:
     others = f", {count(result.files - result.frames, 'other file')}" * (result.files > result.frames)
     written = f"{count(result.frames, 'frame')}{others}, {count(result.points, 'point')}"
     joined = f"; the file holds further streams, which are in {some(result.joined)}" * bool(result.joined)
-    return f"{printable(result.output)}: {written}, {seconds:.1f} s{joined}"
+    summary = f"{printable(result.output)}: {written}, {seconds:.1f} s{joined}"
+    return "\n".join([summary, *_first(result.unread, 10)])
 
 
 def report(info: Info, name: str, everything: bool) -> str:
@@ -56,6 +73,7 @@ def report(info: Info, name: str, everything: bool) -> str:
         f"mode: {' '.join(info.mode.switches) or 'lossless'}; {losses(info, len(info.discarded))}",
         f"models: {some(info.models) or 'none'}; {count(info.gopcs, 'GoPC')}",
         *[unflushed] * bool(info.unflushed_bytes),
+        *_first(remarks(info), len(info.entries) if everything else LISTED_ENTRIES),
         "",
         f"{'bytes':>15} {'share':>13}  part",
         *(f"{n:>15,} {n / info.bytes:>13.1%}  {part}" for part, n in asdict(info.parts).items() if n),

@@ -4,11 +4,11 @@ import importlib
 import itertools
 import mmap
 import os
-import re
 import struct
 from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Protocol, cast
 
@@ -16,10 +16,21 @@ import numpy as np
 from msgspec import DecodeError
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import colours, convert
-from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, NotACloud, ReadOptions
+from hybridinr_jax.files import colours, convert, evidence, text_reading
+from hybridinr_jax.files.cloud import (
+    Buffer,
+    Cloud,
+    Company,
+    Doubtful,
+    Extras,
+    Holds,
+    Layout,
+    NotACloud,
+    Reading,
+    ReadOptions,
+)
 
-__all__ = ["Cloud", "Layout", "NotACloud", "ReadOptions"]
+__all__ = ["Cloud", "Doubtful", "Layout", "NotACloud", "ReadOptions", "Reading"]
 
 # The module of each format. A format is named for its suffix, but for COPC, which ends in .laz.
 FORMATS = {
@@ -30,25 +41,22 @@ FORMATS = {
     "copc": "las",
     "bin": "kitti",
     "npy": "npy",
+    "pts": "pts",
 }
-FORMATS |= dict.fromkeys(("xyz", "pts", "csv", "txt"), "text")
+FORMATS |= dict.fromkeys(("xyz", "csv", "txt"), "text")
 SUFFIXES = tuple(f".{name}" for name in FORMATS if name != "copc")
 COPC_SUFFIX = ".copc.laz"
 
-# Files that lie beside scans, with a suffix that a scan could have.
-_SHARED_SUFFIXES = (".txt", ".csv", ".bin", ".npy")
-_COMPANION = (
-    r"calib(ration)?s?|poses?|times(tamps)?|oxts|imu|traj(ector(y|ies))?|(in|ex)trinsics?|cameras"
-    r"|groundtruth|labels?|readme|licen[cs]e"
-)
-
 
 class Format(Protocol):
-    """What the module of a format provides."""
+    """What the module of a format provides.
+
+    One whose files have no header adds `settle`, and one that may be text adds `for_step`. Both are as below.
+    """
 
     HOLDS: Holds
 
-    def read(self, data: Buffer, format: str, options: ReadOptions) -> Cloud: ...
+    def read(self, data: Buffer, format: str, reading: Reading) -> Cloud: ...
     def write(self, cloud: Cloud, format: str) -> Iterator[Buffer]: ...
     def is_identical(self, cloud: Cloud) -> bool: ...
     def geometry_only(self, cloud: Cloud) -> Layout: ...
@@ -86,28 +94,52 @@ def _distrusting_layout() -> Iterator[None]:
         raise CodecError("the stored description of the file is damaged") from error
 
 
-def holds_points(path: PurePath) -> bool:
-    """Whether a file found in a folder may be a cloud, judging by its name."""
-    suffix = path.suffix.lower()
-    named = re.match(rf"(?i)({_COMPANION})(?![a-z])|.*[._-](pose|calib|info)s?$", path.stem)
-    filed = re.fullmatch(rf"(?i)({_COMPANION})[_\d]*", path.parent.name)
+def has_cloud_suffix(path: PurePath) -> bool:
     is_apple_double = path.name.startswith("._")  # what a Mac leaves beside each file that it copies
-    return (
-        suffix in SUFFIXES and not is_apple_double and not (suffix in _SHARED_SUFFIXES and (named or filed))
-    )
+    return path.suffix.lower() in SUFFIXES and not is_apple_double
 
 
-def read(source: Path | Buffer, suffix: str | None = None, options: ReadOptions | None = None) -> Cloud:
+def holds_points(path: PurePath) -> bool:
+    """Whether a file found in a folder is likely to be a cloud, judging by its name alone."""
+    return has_cloud_suffix(path) and not evidence.is_companion(Company(path, path.name))
+
+
+def _content(source: Buffer, suffix: str) -> tuple[memoryview, str]:
+    format = _format(suffix, NotACloud)
+    if len(source) == 0 and format != "bin":
+        raise NotACloud("it is empty")
+    return memoryview(source).cast("B"), format
+
+
+def settle(source: Buffer, suffix: str, options: ReadOptions) -> Reading:
+    """The one way to read a file. Raises Doubtful if there may be another, and NotACloud if there is none."""
+    data, format = _content(source, suffix)
+    find = getattr(_module(format), "settle", None)
+    return evidence.weigh(partial(find, data, format), options) if find else Reading()
+
+
+def read(source: Path | Buffer, suffix: str | None = None, how: ReadOptions | Reading | None = None) -> Cloud:
     """Read a file, which is mapped into memory, or its bytes. Errors do not name the file."""
     if isinstance(source, Path):
         suffix = suffix or source.suffix
         with source.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             source = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)) if size else b""
-    format = _format(suffix or "", NotACloud)
-    if len(source) == 0 and format != "bin":
-        raise NotACloud("it is empty")
-    return _module(format).read(memoryview(source).cast("B"), format, options or ReadOptions())
+    data, format = _content(source, suffix or "")
+    reading = how if isinstance(how, Reading) else settle(data, format, how or ReadOptions())
+    return _module(format).read(data, format, reading)
+
+
+def passed_over(data: bytes, suffix: str, reading: Reading) -> int:
+    """How many lines of a text file would be points, were they not comments or totals."""
+    is_text = FORMATS[_format(suffix, NotACloud)] in ("text", "pts")
+    return text_reading.passed_over(data, reading) if is_text else 0
+
+
+def for_step(cloud: Cloud, step: float) -> Cloud:
+    """The same cloud, in a layout whose text has the digits for every multiple of `step`."""
+    refine = getattr(_module(cloud.layout.format), "for_step", None)
+    return refine(cloud, step) if refine and 0 < step < np.inf else cloud
 
 
 def write(cloud: Cloud, suffix: str | None = None, drop: Collection[str] = ()) -> Iterator[Buffer]:

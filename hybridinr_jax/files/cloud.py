@@ -1,18 +1,28 @@
 """A point cloud file in memory: its points as arrays, and everything else as opaque bytes."""
 
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from pathlib import Path, PurePath
+from typing import Annotated, Literal
 
+import msgspec
 import numpy as np
 
 from hybridinr_jax.errors import CodecError
 
 Buffer = bytes | bytearray | memoryview
 Triple = tuple[float, float, float]
+Delimiter = Literal[";", "\t", "|", " ", ","]
+Mark = Literal[".", ","]
 
 
 class NotACloud(CodecError):
     """The file is something else, such as a calibration or a README, and not a damaged cloud."""
+
+
+class Doubtful(CodecError):
+    """The file may be a sound cloud, but nothing shows how to read it. The message says what would."""
 
 
 @dataclass(frozen=True)
@@ -77,13 +87,52 @@ class Holds:
     gridded: bool = False  # positions must be 32-bit integers with a scale and an offset
 
 
+class Reading(msgspec.Struct, array_like=True, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """How one file is read. Nothing is left to work out, so a stream records it for the decoder."""
+
+    names: tuple[str, ...] = ()  # of the columns of a file without a header; "" if one has none
+    start: Annotated[int, msgspec.Meta(ge=0, le=1 << 62)] = 0  # of the first row of text
+    delimiter: Delimiter = " "
+    mark: Mark = "."
+    titled: bool = False  # the file names its axes
+    counted: bool = False  # as .pts has it, a line above the rows gives their number
+    hash_names: bool = False  # a line that starts with # and no blank may be a row with such a name
+    quotes_span_lines: bool = False
+    format1: bool = False  # as release 1.0 read it, with its faults
+
+    def to_bytes(self) -> bytes:
+        return b"" if self == Reading() else msgspec.msgpack.encode(self)
+
+    @staticmethod
+    def from_bytes(data: bytes) -> "Reading":
+        try:
+            return msgspec.msgpack.decode(data, type=Reading) if data else Reading()
+        except (msgspec.DecodeError, UnicodeError):
+            raise CodecError("the stored description of the file is damaged") from None
+
+    @property
+    def declared(self) -> bool:
+        """Whether the file itself says which columns are the axes."""
+        return self.titled or self.counted
+
+
+@dataclass(frozen=True)
+class Company:
+    """Where a file stands among several inputs."""
+
+    path: PurePath
+    name: str  # in the stream
+    named: bool = False  # by the user, and not found in a folder
+    siblings: Sequence[tuple[Path, int]] = ()  # the files of its series with their sizes, largest first
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     """What settles a file that can be read in more than one way."""
 
     columns: str | None = None  # a count ("5") or names ("id,x,y,z"), for .bin, .npy and text
     decimal: Literal["point", "comma"] | None = None  # the decimal mark of a text file
-    strict: bool = False  # refuse to guess, because the caller will discard something
+    company: Company | None = None  # None if the user speaks of this very file
 
     @property
     def names(self) -> list[str]:
@@ -94,3 +143,13 @@ class ReadOptions:
         if not {"x", "y", "z"} <= {name.lower() for name in names}:
             raise CodecError("--columns takes a count, or names that include x, y and z, as in id,x,y,z")
         return names
+
+    def doubt(self, cause: str, *examples: str) -> Doubtful:
+        """With the option that settles it, and leaves other files alone."""
+        file = f"{self.company.name}=" if self.company else ""
+        remedy = " or ".join(f"--columns={shlex.quote(file + example)}" for example in examples)
+        return Doubtful(f"{cause}; to read it as a cloud, give its columns, as in {remedy}")
+
+    def denial(self, cause: str, example: str) -> CodecError:
+        """For numbers that are not positions. If the user named the file, that is a doubt and no more."""
+        return NotACloud(cause) if self.company and not self.company.named else self.doubt(cause, example)

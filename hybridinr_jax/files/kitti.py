@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import structs
-from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, NotACloud, ReadOptions
+from hybridinr_jax.files import structs, widths
+from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, Reading, ReadOptions
 
 HOLDS = Holds(("f4",), names=("intensity", "ring"))
 KITTI = ["x", "y", "z", "intensity"]
@@ -18,29 +18,33 @@ def _record(names: Sequence[str]) -> np.dtype:
     return structs.flat((name, "<f4") for name in names)
 
 
-def _names(data: Buffer, options: ReadOptions) -> list[str]:
-    if options.columns is not None:
-        width = len(options.names) or int(options.columns)
-        structs.check_width(width)
-        if width < 3 or len(data) % (4 * width):
-            raise CodecError(
-                f"its {len(data):,} bytes are not rows of {width} float32 with x, y, z; check --columns"
-            )
-        return options.names or structs.numbered(NUSCENES if width in (4, 5) else "xyz", width)
-    fits = [names for names in (KITTI, NUSCENES) if len(data) % (4 * len(names)) == 0]
-    if not fits:
-        raise NotACloud("its size fits neither 4 float32 a point (KITTI) nor 5 (nuScenes); give --columns=N")
-    if len(fits) == 1 or not data:
-        return fits[0]
-    if options.strict:
-        raise CodecError("its size fits both KITTI and nuScenes; give --columns=4 or --columns=5")
-    with np.errstate(invalid="ignore"):
-        rings = np.frombuffer(data, "<f4")[4:50_000:5]
-        return NUSCENES if np.array_equal(rings, np.rint(rings).clip(0, 255)) else KITTI
+def names_for(width: int) -> tuple[str, ...]:
+    return tuple(structs.numbered(NUSCENES if width in widths.USUAL else "xyz", width))
 
 
-def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
-    record = _record(_names(data, options))
+def _check_size(data: Buffer, width: int) -> None:
+    structs.check_width(width)
+    if width < 3 or len(data) % (4 * width):
+        raise CodecError(
+            f"its {len(data):,} bytes are not rows of {width} float32 with x, y, z; check --columns"
+        )
+
+
+def given(data: Buffer, options: ReadOptions) -> tuple[str, ...]:
+    """The columns that the user gave, if any."""
+    if options.columns is None:
+        return ()
+    _check_size(data, width := len(options.names) or int(options.columns))
+    return tuple(options.names) or names_for(width)
+
+
+def settle(data: Buffer, format: str, options: ReadOptions) -> Reading:
+    return Reading(given(data, options) or names_for(widths.find(data, options)))
+
+
+def read(data: Buffer, format: str, reading: Reading) -> Cloud:
+    _check_size(data, len(reading.names))
+    record = _record(reading.names)
     cloud = structs.read(data, 0, len(data) // record.itemsize, record)
     names = list(structs.fields(record))
     return replace(cloud, layout=Layout(format, b"" if names == KITTI else ",".join(names).encode()))

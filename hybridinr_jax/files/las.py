@@ -13,7 +13,7 @@ from msgspec import msgpack
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files import convert, las_fields, las_index, laz, structs
 from hybridinr_jax.files import las_header as at
-from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, ReadOptions
+from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, Reading
 from hybridinr_jax.files.colours import RGB
 from hybridinr_jax.files.las_header import Shell
 
@@ -47,7 +47,7 @@ def _rows(cloud: Cloud, shell: Shell) -> int:
     return digest.intdigest()
 
 
-def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
+def read(data: Buffer, format: str, reading: Reading) -> Cloud:
     shell = Shell.open(data)
     record = las_fields.record(shell)
     if shell.is_compressed:
@@ -223,5 +223,5 @@ def export(cloud: Cloud, format: str, comments: Sequence[bytes]) -> Iterator[Buf
     out = io.BytesIO()
     laspy.LasData(header, points).write(out, do_compress=False)
     yield from (
-        [out.getbuffer()] if format == "las" else write(read(out.getbuffer(), "las", ReadOptions()), format)
+        [out.getbuffer()] if format == "las" else write(read(out.getbuffer(), "las", Reading()), format)
     )

@@ -33,9 +33,11 @@ def _ends_line(byte: int) -> bool:
 
 
 @inlined
-def _opens_comment(first: int, second: int) -> bool:
+def _opens_comment(first: int, second: int, hash_names: bool) -> bool:
     """# or //, but not a spreadsheet's #N/A or #VALUE!, which stands in a row."""
-    return (first == HASH and not CAPITAL_A <= second <= CAPITAL_Z) or first == second == SLASH
+    if first == HASH:
+        return (second <= SPACE or second == HASH) if hash_names else not CAPITAL_A <= second <= CAPITAL_Z
+    return first == second == SLASH
 
 
 @inlined
@@ -44,7 +46,7 @@ def _pads(byte: int, delimiter: int) -> bool:
 
 
 @inlined
-def _next_cell(text: np.ndarray, at: int, delimiter: int) -> tuple[int, int, int]:
+def _next_cell(text: np.ndarray, at: int, delimiter: int, spanning: bool) -> tuple[int, int, int]:
     """The start and end of the cell at `at`, without padding or quotes, and where scanning stopped."""
     size, start, closing = len(text), at, at
     if at < size and text[at] == QUOTE:
@@ -52,7 +54,9 @@ def _next_cell(text: np.ndarray, at: int, delimiter: int) -> tuple[int, int, int
         while closing < size and (text[closing] != QUOTE or text[min(closing + 1, size - 1)] == QUOTE):
             if closing == size - 1 and text[closing] == QUOTE:
                 break
-            closing += 2 if text[closing] == QUOTE else 1
+            if not spanning and _ends_line(text[closing]):
+                closing = size
+            closing += 2 if closing < size and text[closing] == QUOTE else 1
         at = closing if closing < size else at
     while at < size:
         byte = text[index(at)]
@@ -76,14 +80,21 @@ def most_lines(text: np.ndarray) -> int:
 
 @compiled
 def split(
-    text: np.ndarray, at: int, delimiter: int, limit: int, starts: np.ndarray, sizes: np.ndarray
+    text: np.ndarray,
+    at: int,
+    syntax: tuple[int, bool, bool],
+    limit: int,
+    starts: np.ndarray,
+    sizes: np.ndarray,
 ) -> tuple[int, int, int, int]:
     """Find up to `limit` rows, passing over blank lines and comments. A space delimits as any blanks do.
 
+    `syntax` is the delimiter, and `hash_names` and `quotes_span_lines` as a `Reading` has them.
     Fills as much of `starts` and `sizes`, [rows, columns + 1], as there is; the last start is the row's
     end. Returns the rows, the most cells in a row, the longest cell, and the end of the last row.
     """
     size, columns = len(text), starts.shape[1] - 1
+    delimiter, hash_names, spanning = syntax
     rows = widest = longest = 0
     end = at
     while at < size and rows < limit:
@@ -91,10 +102,10 @@ def split(
         while True:
             while at < size and _pads(text[index(at)], delimiter):
                 at += 1
-            if cells == 0 and at + 1 < size and _opens_comment(text[at], text[at + 1]):
+            if cells == 0 and at + 1 < size and _opens_comment(text[at], text[at + 1], hash_names):
                 while at < size and not _ends_line(text[at]):
                     at += 1
-            start, stop, at = _next_cell(text, at, delimiter)
+            start, stop, at = _next_cell(text, at, delimiter, spanning)
             if rows < len(starts) and cells < columns:
                 starts[rows, cells], sizes[rows, cells] = start, stop - start
             cells += 1
@@ -269,14 +280,15 @@ def render(
     stored: np.ndarray,
     columns: np.ndarray,
     mark: int,
-    only: int,
+    cells_only: bool,
     row: int,
     out: np.ndarray,
 ) -> tuple[int, int]:
     """Print rows from `row` on while they surely fit `out`. Returns the next row, and the bytes printed.
 
-    If `only` is a slot, print its cells alone, each followed by a zero byte. The caller has checked
-    `bounds` and `numbers`; a malformed template gives a row of -1.
+    `columns` gives each slot's notation, its digits, and whether it is wanted. With `cells_only`, print
+    just the cells of those that are, each followed by a zero byte. The caller has checked `bounds` and
+    `numbers`; a malformed template gives a row of -1.
     """
     end = 0
     while row < len(numbers):
@@ -286,7 +298,7 @@ def render(
         while at < stop:
             if templates[at]:
                 out[end] = templates[at]
-                end, at = end + (only < 0), at + 1
+                end, at = end + (not cells_only), at + 1
                 continue
             if slot == len(columns) or at + SLOT_BYTES > stop:
                 return -1, 0
@@ -305,9 +317,9 @@ def render(
                 end = _copy(out, end, templates, start, at) if copied else end
             if not copied:
                 end = numerals.print_stored(out, end, value, notation, digits, style, mark)
-            if only >= 0:
+            if cells_only:
                 out[end] = 0
-                end = end + 1 if slot == only else begin
+                end = end + 1 if columns[slot, 2] else begin
             slot += 1
         row += 1
     return row, end

@@ -13,8 +13,8 @@ from numpy.lib import format as npy_format
 from numpy.lib.recfunctions import repack_fields
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import structs
-from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, NotACloud, ReadOptions
+from hybridinr_jax.files import evidence, structs
+from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, NotACloud, Reading, ReadOptions
 
 HOLDS = Holds(("?", *structs.NUMBER_TYPES), colours="either")
 MAX_UNNAMED = 64  # a wider array is more likely an image or a table of features
@@ -71,33 +71,59 @@ class Header:
         return structs.flat(fields)
 
 
-def _parse(data: Buffer) -> Header:
+def _header(data: Buffer) -> Header:
     stream = io.BytesIO(data[: structs.CHUNK_BYTES])
     try:
         old = npy_format.read_magic(stream) == (1, 0)
         read_header = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
-        header = Header(*read_header(stream, max_header_size=structs.CHUNK_BYTES), stream.tell())
+        return Header(*read_header(stream, max_header_size=structs.CHUNK_BYTES), stream.tell())
     except (SyntaxError, TypeError, ValueError, tokenize.TokenError):
         raise CodecError("its header is not that of a .npy file") from None
+
+
+def _parse(data: Buffer) -> Header:
+    header = _header(data)
     numbers = header.dtype.kind in "iuf" and len(header.shape) in (2, 3) and header.width >= 3
     if header.dtype.hasobject or min(header.shape, default=0) < 0 or not (numbers or header.dtype.names):
         raise NotACloud(f"it holds {header.dtype.name} of shape {header.shape}, and not rows of x, y and z")
     return header
 
 
-def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
+def names_for(data: Buffer, options: ReadOptions) -> tuple[str, ...]:
     header = _parse(data)
-    if header.width > MAX_UNNAMED and not options.names:
-        raise NotACloud(
-            f"it has {header.width} columns; if they are points, name the first with --columns=x,y,z"
-        )
-    if options.strict and not options.names and 3 <= header.count <= 4 < header.width - 4:
-        raise CodecError(
-            f"in its shape {header.shape}, rows or columns may be the points; "
-            "save it with a row for each point, or give --columns=x,y,z if it has"
-        )
     structs.check_width(header.width)
-    names = [] if header.dtype.names else structs.numbered(options.names or "xyz", header.width)
+    return () if header.dtype.names else tuple(structs.numbered(options.names or "xyz", header.width))
+
+
+def row_count(start: Buffer) -> int:
+    """The rows of any array, given the start of its file."""
+    header = _header(start)
+    return header.shape[header.transposed] if header.shape else 0
+
+
+def settle(data: Buffer, format: str, options: ReadOptions) -> Reading:
+    header = _parse(data)
+    if header.dtype.names:
+        return Reading(titled=True)
+    if header.width > MAX_UNNAMED and not options.names:
+        raise options.denial(
+            f"it has {header.width} columns, as an image or a table of features may", "x,y,z"
+        )
+    if not options.names and 3 <= header.count <= 4 < header.width - 4:
+        raise options.doubt(f"in its shape {header.shape}, rows or columns may be the points", "x,y,z")
+    if header.dtype == np.uint8 and header.width <= 4 and evidence.among_others(options):
+        raise options.doubt("it holds bytes, which may be colours", "x,y,z")
+    evidence.check_shape(header.shape[::-1] if header.transposed else header.shape, options)
+    values = structs.view(data, header.size, header.count, np.dtype((header.dtype, header.width))).ravel()
+    rows = values.reshape(header.count, header.width, order="F" if header.planar else "C")
+    evidence.check_values(evidence.sample(rows), options)
+    return Reading(names_for(data, options))
+
+
+def read(data: Buffer, format: str, reading: Reading) -> Cloud:
+    header = _parse(data)
+    structs.check_width(header.width)
+    names = [] if header.dtype.names else structs.numbered(reading.names, header.width)
     record = header.record(names)
     if header.planar:
         planes = structs.view(data, header.size, header.count, record).view(header.dtype)
@@ -170,7 +196,7 @@ def _records_without(cloud: Cloud, names: Set[str]) -> Cloud | None:
     rows = repack_fields(rows[[fields[index][0] for index in kept]])
     shape = header.shape if header.count == len(rows) and "grid" not in names else rows.shape
     after = b"" if "trailer" in names else details.after
-    return read(_new_header(rows.dtype, shape) + rows.tobytes() + after, "npy", ReadOptions())
+    return read(_new_header(rows.dtype, shape) + rows.tobytes() + after, "npy", Reading())
 
 
 def plain(cloud: Cloud) -> Cloud:

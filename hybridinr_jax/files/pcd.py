@@ -13,7 +13,7 @@ from msgspec import msgpack
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files import spelling, structs
-from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, ReadOptions
+from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, Reading
 from hybridinr_jax.files.spelling import Table
 
 HOLDS = Holds(structs.NUMBER_TYPES, comments=True, colours="packed")
@@ -109,7 +109,7 @@ def _compress(cloud: Cloud, header: Header) -> bytes:
     return _SIZES.pack(len(packed), len(planes)) + packed
 
 
-def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
+def read(data: Buffer, format: str, reading: Reading) -> Cloud:
     found = _DATA.search(data, 0, structs.MAX_HEADER_BYTES)
     if not found:
         raise CodecError("its header has no DATA line, so it is not a PCD file, or it is cut short")
@@ -120,7 +120,7 @@ def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
         from hybridinr_jax.files import table  # loads Numba
 
         printed = structs.flat(field for field in header.fields if field[0] != "_")  # padding is not printed
-        cloud, text, end = table.read_declared(data, start, header.points, printed)
+        cloud, text, end = table.read_declared(data, start, header.points, printed, reading.format1)
     elif header.encoding == "binary":
         cloud = structs.read(data, start, header.points, header.record)
         end = start + header.points * header.record.itemsize
@@ -187,11 +187,20 @@ def geometry_only(cloud: Cloud) -> Layout:
     return Layout("pcd", msgpack.encode((b"", spelling.geometry_only(text))) if text else b"")
 
 
+def for_step(cloud: Cloud, step: float) -> Cloud:
+    if not (details := _details(cloud)).text:
+        return cloud
+    from hybridinr_jax.files import table
+
+    cloud, text = table.for_step(cloud, details.text, step)
+    return replace(cloud, layout=replace(cloud.layout, data=msgpack.encode(details._replace(text=text))))
+
+
 def without(cloud: Cloud, names: Set[str]) -> Cloud | None:
     start, text, after = _details(cloud)
     header = _parse(start)
     kept = structs.kept_fields(header.fields, names)
-    if kept is None or (text and len(kept) < len(header.fields)):
+    if kept is None:
         return None
     lines = []
     for line in start.splitlines(keepends=True):
@@ -202,7 +211,11 @@ def without(cloud: Cloud, names: Set[str]) -> Cloud | None:
             line = f"VIEWPOINT {_NO_VIEWPOINT}\n".encode()
         lines += [line] * (not ("comments" in names and _is_comment(line)))
     start = _recounted(b"".join(lines), header.points) if "grid" in names else b"".join(lines)
-    if not text:
+    if text:
+        from hybridinr_jax.files import cutting
+
+        cloud, text = cutting.without(cloud, text, names)
+    else:
         cloud = structs.renamed(cloud, chain(*kept.values()), structs.fields(_parse(start).record))
     details = Details(start, text, b"" if "trailer" in names else after)
     return replace(cloud, layout=Layout("pcd", msgpack.encode(details), _parse(start).organised))

@@ -13,7 +13,7 @@ from msgspec import msgpack
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files import convert, ply_header, spelling, structs
-from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, ReadOptions
+from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, Reading
 from hybridinr_jax.files.ply_header import Element
 from hybridinr_jax.files.spelling import Table
 
@@ -45,7 +45,7 @@ def _skip(data: Buffer, start: int, element: Element, is_text: bool) -> int:
     return start + int(ply_lists.sizes(data, start, element.count, element.properties, what).sum())
 
 
-def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
+def read(data: Buffer, format: str, reading: Reading) -> Cloud:
     start = size = ply_header.size(data)
     header = ply_header.parse(bytes(data[:size]))
     vertex, text, lists = header.vertex, None, b""
@@ -59,7 +59,7 @@ def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
         fixed = next((i for i, p in enumerate(vertex.properties) if p.length is not None), None)
         record = replace(vertex, properties=vertex.properties[:fixed]).record
         structs.axes(structs.fields(record))
-        cloud, text, end = table.read_declared(data, start, vertex.count, record)
+        cloud, text, end = table.read_declared(data, start, vertex.count, record, reading.format1)
     elif vertex.has_lists:
         from hybridinr_jax.files import ply_lists
 
@@ -70,8 +70,9 @@ def read(data: Buffer, format: str, options: ReadOptions) -> Cloud:
         cloud = structs.read(data, start, vertex.count, vertex.record)
         end = start + vertex.count * vertex.record.itemsize
     details = Details(bytes(data[:size]), text, bytes(data[size:start]), bytes(data[end:]), lists)
-    if details == Details(_usual_header(cloud, text), text):  # a small frame would feel its bytes
-        details = Details(text=text)
+    has_words = text is not None and any(slot.declared == spelling.TEXT for slot in text.slots)
+    if not has_words and details == Details(_usual_header(cloud, text), text):
+        details = Details(text=text)  # a small frame would feel the header's bytes
     return replace(cloud, layout=_layout(details, pinned=bool(header.others)))
 
 
@@ -85,8 +86,12 @@ def _usual_header(cloud: Cloud, text: Table | None) -> bytes:
     return ply_header.new(len(cloud), structs.record_of(cloud))
 
 
+def _stored(cloud: Cloud) -> Details:
+    return msgpack.decode(cloud.layout.data, type=Details) if cloud.layout.data else Details()
+
+
 def _details(cloud: Cloud) -> Details:
-    details = msgpack.decode(cloud.layout.data, type=Details) if cloud.layout.data else Details()
+    details = _stored(cloud)
     return details._replace(header=details.header or _usual_header(cloud, details.text))
 
 
@@ -122,12 +127,21 @@ def geometry_only(cloud: Cloud) -> Layout:
     return _layout(Details(text=text and spelling.geometry_only(text)))
 
 
+def for_step(cloud: Cloud, step: float) -> Cloud:
+    if not (details := _stored(cloud)).text:
+        return cloud
+    from hybridinr_jax.files import table
+
+    cloud, text = table.for_step(cloud, details.text, step)
+    return replace(cloud, layout=_layout(details._replace(text=text), cloud.layout.pinned))
+
+
 def without(cloud: Cloud, names: Set[str]) -> Cloud | None:
     details = _details(cloud)
     header = ply_header.parse(details.header)
     vertex = header.vertex
     columns = list(structs.fields(vertex.record))
-    if vertex.has_lists or (details.text and not names.isdisjoint(columns)):
+    if vertex.has_lists:
         return None
 
     def others_kept(data: bytes, elements: list[Element]) -> bytes:
@@ -142,8 +156,13 @@ def without(cloud: Cloud, names: Set[str]) -> Cloud | None:
     after = others_kept(details.after, header.elements[index + 1 :])
     narrower = ply_header.parse(start := ply_header.without(details.header, names))
     kept = [name for name in columns if name not in names]
-    cloud = cloud if details.text else structs.renamed(cloud, kept, structs.fields(narrower.vertex.record))
-    return replace(cloud, layout=_layout(Details(start, details.text, before, after), bool(narrower.others)))
+    if text := details.text:
+        from hybridinr_jax.files import cutting
+
+        cloud, text = cutting.without(cloud, text, names)
+    else:
+        cloud = structs.renamed(cloud, kept, structs.fields(narrower.vertex.record))
+    return replace(cloud, layout=_layout(Details(start, text, before, after), bool(narrower.others)))
 
 
 def plain(cloud: Cloud) -> Cloud:

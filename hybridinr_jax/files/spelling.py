@@ -7,6 +7,7 @@ import numpy as np
 
 from hybridinr_jax.files import structs
 
+TEXT = "T"  # the type of a column that has any word in it
 DEFAULT_SLOT = b"\0g\0\2"  # as printf's %g, with every digit
 
 

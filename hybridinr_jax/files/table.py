@@ -1,20 +1,31 @@
 """Rows of text as a cloud and back, byte for byte. Text files, text PLY and text PCD share this."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
+from decimal import Decimal
 
 import numpy as np
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import lines, notation, numerals, spelling, structs
-from hybridinr_jax.files.cloud import Buffer, Cloud
+from hybridinr_jax.files import dialect, lines, notation, numerals, spelling, structs
+from hybridinr_jax.files.cloud import Buffer, Cloud, Reading
 from hybridinr_jax.files.notation import Decimals, Stored
-from hybridinr_jax.files.numerals import COMMA, EMPTY, LABEL, NUMBER, POINT, SCALED, SHORTEST64, SPACE, WORD
-from hybridinr_jax.files.spelling import Slot, Table
+from hybridinr_jax.files.numerals import (
+    COMMA,
+    EMPTY,
+    FIXED,
+    LABEL,
+    NUMBER,
+    POINT,
+    SCALED,
+    SHORTEST64,
+    SPACE,
+    WORD,
+)
+from hybridinr_jax.files.spelling import TEXT, Slot, Table
 
 SPELLING = "(spelling)"  # the attribute that numbers each row's template, if there are several
-TEXT = "T"  # the type of a column that has any word in it
 CHUNK_ROWS = 1 << 15
 
 
@@ -26,6 +37,7 @@ class Cells:
     start: int
     starts: np.ndarray
     sizes: np.ndarray
+    respells: bool  # see `dialect.respelled`
 
     @property
     def width(self) -> int:
@@ -36,7 +48,23 @@ class Cells:
         return int(self.starts[-1, -1]) if len(self.starts) else self.start
 
     def parse(self, column: int, mark: int) -> Decimals:
-        return Decimals(*lines.parse(self.text, self.starts, self.sizes, column, mark))
+        parsed = lines.parse(self.text, self.starts, self.sizes, column, mark)
+        if self.respells and len(rows := self._oddly_spelled(np.flatnonzero(parsed[0] == WORD), column)):
+            text = _array(dialect.respelled(b"".join(self.cell(row, column) + b"\0" for row in rows)))
+            ends = np.flatnonzero(text == 0).reshape(-1, 1)
+            sizes = np.diff(ends, axis=0, prepend=-1) - 1
+            again = lines.parse(text, ends - sizes, sizes.astype(np.uint16), 0, mark)
+            for found, better in zip(parsed, again, strict=True):
+                found[rows] = better
+        return Decimals(*parsed)
+
+    def _oddly_spelled(self, rows: np.ndarray, column: int) -> np.ndarray:
+        """Those of the rows whose cell has, near its start, a # or the first byte of a typeset sign."""
+        starts, sizes = self.starts[rows, column], self.sizes[rows, column]
+        odd = np.zeros(len(rows), bool)
+        for place in range(7):
+            odd |= np.isin(self.text.take(starts + place, mode="clip"), list(b"#\xa0\xe2")) & (place < sizes)
+        return rows[odd]
 
     def cell(self, row: int, column: int) -> bytes:
         return self.text[self.starts[row, column] :][: self.sizes[row, column]].tobytes()
@@ -56,35 +84,38 @@ def _array(data: Buffer) -> np.ndarray:
 def skip(data: Buffer, start: int, count: int, what: str) -> int:
     """The end of `count` rows."""
     nowhere = np.empty((0, 1), np.int64), np.empty((0, 1), np.uint16)
-    rows, _, _, end = lines.split(_array(data), start, SPACE, min(count, len(data)), *nowhere)
+    rows, _, _, end = lines.split(_array(data), start, (SPACE, False, True), min(count, len(data)), *nowhere)
     if rows < count:
         raise structs.cut_short(count, rows, what)
     return end
 
 
-def split(data: Buffer, start: int, delimiter: int, limit: int, width: int) -> Cells:
+def split(data: Buffer, reading: Reading, limit: int, width: int) -> Cells:
     """Up to `limit` rows, with at least `width` columns."""
-    text = _array(data)
+    text, start = _array(data), min(reading.start, len(data))
+    syntax = ord(reading.delimiter), reading.hash_names, reading.quotes_span_lines
     room = min(limit, lines.most_lines(text[start:]))
     structs.check_width(width)
     if room * width > 2 * (len(text) - start) + structs.CHUNK_BYTES:
         raise CodecError(f"most of its lines lack most of its {width} columns, so it is not a table")
     starts, sizes = np.empty((room, width + 1), np.int64), np.empty((room, width + 1), np.uint16)
-    rows, widest, longest, end = lines.split(text, start, delimiter, room, starts, sizes)
+    rows, widest, longest, end = lines.split(text, start, syntax, room, starts, sizes)
     if longest > lines.MAX_CELL_BYTES:
         raise CodecError(f"it has a cell of {longest:,} bytes, and the limit is {lines.MAX_CELL_BYTES:,}")
     if text[start:end].min(initial=1) == 0:
         raise CodecError("it has zero bytes among its text; the file is damaged, so copy it again")
     if widest > width:
         del starts, sizes
-        return split(data, start, delimiter, rows, widest)
-    return Cells(text, start, starts[:rows], sizes[:rows])
+        return split(data, reading, rows, widest)
+    return Cells(text, start, starts[:rows], sizes[:rows], not reading.format1)
 
 
-def read_declared(data: Buffer, start: int, count: int, record: np.dtype) -> tuple[Cloud, Table, int]:
+def read_declared(
+    data: Buffer, start: int, count: int, record: np.dtype, format1: bool
+) -> tuple[Cloud, Table, int]:
     """The rows that a PLY or PCD header declares, and where they end."""
     types = structs.fields(record)
-    cells = split(data, start, SPACE, count, len(types))
+    cells = split(data, Reading(start=start, quotes_span_lines=format1, format1=format1), count, len(types))
     if len(cells.starts) < count:
         raise structs.cut_short(count, len(cells.starts))
     if not (present := cells.sizes[:, len(types) - 1]).all():
@@ -179,8 +210,8 @@ def _columns(cloud: Cloud, table: Table) -> list[tuple[Slot, np.ndarray]]:
     return result
 
 
-def write(cloud: Cloud, table: Table, only: int = -1) -> Iterator[Buffer]:
-    """The text of the rows, or the cells of the slot `only` with a zero byte after each."""
+def write(cloud: Cloud, table: Table, only: Set[str] = frozenset()) -> Iterator[Buffer]:
+    """The text of the rows, or else the cells of the columns in `only`, with a zero byte after each."""
     sizes = np.frombuffer(table.sizes, "<u4")
     bounds = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
     numbers = cloud.attributes.get(SPELLING, np.zeros(len(cloud), np.uint8)).astype(np.uint32)
@@ -188,7 +219,7 @@ def write(cloud: Cloud, table: Table, only: int = -1) -> Iterator[Buffer]:
         raise ValueError("missing template")
     slots, columns = zip(*_columns(cloud, table), strict=True)
     structs.check_width(len(slots))
-    notations = np.array([(slot.notation, slot.digits) for slot in slots], np.int64)
+    notations = np.array([(slot.notation, slot.digits, slot.name in only) for slot in slots], np.int64)
     room = structs.CHUNK_BYTES + int(sizes.max(initial=0)) + numerals.MAX_PRINTED * len(slots)
     for first in range(0, len(cloud), CHUNK_ROWS):
         rows, row = slice(first, first + CHUNK_ROWS), 0
@@ -204,13 +235,13 @@ def write(cloud: Cloud, table: Table, only: int = -1) -> Iterator[Buffer]:
                 bits,
                 notations,
                 int(table.mark),
-                only,
+                bool(only),
                 row,
                 out,
             )
             if row < 0:
                 raise ValueError("malformed template")
-            if only < 0 and not table.last_line_ends and first + row == len(cloud):
+            if not only and not table.last_line_ends and first + row == len(cloud):
                 size = len(out[:size].tobytes().rstrip(b"\r\n"))
             yield out[:size].data
 
@@ -224,14 +255,25 @@ def _keeps_digits(stored: np.ndarray, values: np.ndarray, slot: Slot) -> bool:
     return stored.dtype != np.float64 or not (errors > 0).any()
 
 
+def _labels(cloud: Cloud, table: Table) -> dict[str, np.ndarray]:
+    """The columns of words, from one pass over the rows."""
+    names, strings = [slot.name for slot in table.slots if slot.declared == TEXT], np.dtypes.StringDType()
+    pieces = [np.empty(0, strings)]
+    for piece in write(cloud, table, set(names)) if names else ():
+        cells = bytes(piece).decode(errors="backslashreplace").replace('""', '"').split("\0")
+        pieces.append(np.array(cells[:-1], strings))
+    columns = np.concatenate(pieces).reshape(len(cloud), len(names)).T
+    return dict(zip(names, map(np.ascontiguousarray, columns), strict=True))
+
+
 def plain(cloud: Cloud, table: Table) -> Cloud:
     """The columns as a reader of the text finds them: declared types, integers, doubles or strings."""
     columns, narrow = {}, dict[str, str]()
-    for number, (slot, stored) in enumerate(_columns(cloud, table)):
+    labels = _labels(cloud, table)
+    for slot, stored in _columns(cloud, table):
         values = stored
         if slot.declared == TEXT:
-            labels = b"".join(write(cloud, table, only=number)).decode(errors="backslashreplace")
-            values = np.array(labels.replace('""', '"').split("\0")[:-1], np.dtypes.StringDType())
+            values = labels[slot.name]
         elif slot.notation != SCALED or slot.digits:
             values = lines.to_floats(notation.as_bits(stored), slot.notation, slot.digits)
         if slot.declared.startswith("f"):
@@ -244,6 +286,34 @@ def plain(cloud: Cloud, table: Table) -> Cloud:
     for name in narrow.keys() - (set() if axes <= narrow.keys() else axes):
         columns[name] = columns[name].astype(narrow[name])
     return structs.to_cloud(columns)
+
+
+def for_step(cloud: Cloud, table: Table, step: float) -> tuple[Cloud, Table]:
+    """The same positions, in a notation that has the digits to print every multiple of `step`."""
+    digits = max(-int(Decimal(repr(step)).normalize().as_tuple().exponent), 0)
+    names = structs.axes(slot.name for slot in table.slots)
+    columns = {slot.name: (slot, values) for slot, values in _columns(cloud, table) if slot.name in names}
+    axes = [columns[name] for name in names]
+    scaled = all(slot.notation == SCALED for slot, _ in axes)
+    declared_whole = any(slot.declared[:1] in ("i", "u") for slot, _ in axes)
+    if declared_whole or (scaled and all(slot.digits >= digits for slot, _ in axes)):
+        return cloud, table
+    floats = np.stack([lines.to_floats(notation.as_bits(v), s.notation, s.digits) for s, v in axes], axis=1)
+    places = [max(slot.digits, digits) if scaled else digits for slot, _ in axes]
+    largest = float(np.abs(floats[np.isfinite(floats)]).max(initial=0)) + step
+    fits = max(places) < 16 and largest * 10.0 ** max(places) < 2**50
+    if scaled and fits:
+        factors = np.array(
+            [10 ** (wanted - slot.digits) for wanted, (slot, _) in zip(places, axes, strict=True)]
+        )
+        x, y, z = (float(f"1e-{wanted}") for wanted in places)
+        return replace(cloud, positions=cloud.positions * factors, scale=(x, y, z)), table
+    # Three times 0.1 is not the double nearest to 0.3, so a multiple is printed with the step's decimals.
+    way, digits = (FIXED, digits) if fits else (SHORTEST64, 0)
+    slots = tuple(
+        slot._replace(notation=way, digits=digits) if slot.name in names else slot for slot in table.slots
+    )
+    return replace(cloud, positions=floats, scale=Cloud.scale), table._replace(slots=slots)
 
 
 def select(cells: Cells, rows: np.ndarray) -> Cells:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 from hybridinr_jax.errors import CodecError
@@ -91,6 +92,13 @@ def some(names: Iterable[object], limit: int = 10) -> str:
     """The first few of a list, for a one-line message."""
     shown = [printable(name) for name in names]
     return ", ".join(shown[:limit]) + (f" and {len(shown) - limit:,} more" if len(shown) > limit else "")
+
+
+def matches_glob(name: bytes, glob: bytes) -> bool:
+    """A pattern matches a whole name, its last part, or a folder above it."""
+    glob = glob.rstrip(b"/")
+    patterns = glob, b"*/" + glob, glob + b"/*"
+    return name == glob or any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def suffix_of(name: bytes) -> str:

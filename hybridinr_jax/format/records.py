@@ -156,6 +156,8 @@ class Frame(Entry, frozen=True, tag=2):
     cloud_check: Check | None  # None where the cells are the whole cloud
     file_check: Check | None  # None unless the file comes back byte for byte
     sensor: Number = 0  # how many records back its SensorFit is; 0 if it has none
+    reading: bytes | None = None  # a `files.Reading`; None for arrays, and in format 1
+    remark: str = ""  # for the user
 
     def __post_init__(self) -> None:
         if self.points > MAX_FRAME_POINTS:
@@ -183,6 +185,8 @@ class File(Entry, frozen=True, tag=3):
     file_check: Check
     cloud_points: Count | None
     stored_box: bytes | None = None
+    reading: bytes | None = None  # as a Frame's
+    remark: str = ""  # if it has no points, why they could not be read
 
     def __post_init__(self) -> None:
         _check_box(self.stored_box)
@@ -214,7 +218,7 @@ class Notes(Row, frozen=True):
     geometry_only: bool = False
     step: float | None = None
     any_order: bool = False
-    columns: str | None = None
+    columns: str | None = None  # a line for each time that the option was given
     decimal: Literal["point", "comma"] | None = None
     discarded: tuple[str, ...] = ()
     max_error: float | None = None

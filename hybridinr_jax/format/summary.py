@@ -2,11 +2,13 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from hybridinr_jax.format import records
-from hybridinr_jax.format.container import Reader, Slot
+from hybridinr_jax.format.container import Kind, Reader, Slot
+from hybridinr_jax.format.names import printable
 from hybridinr_jax.packing.types import Box, Mode, Parts
 
 
@@ -34,6 +36,7 @@ class EntryInfo:
     tiles: int
     stored_as_bytes: bool
     bounds: Box | None  # of a frame's finite points; None also where format 1 did not store them
+    remark: str  # why a file was not read as a cloud, or what is unusual about a frame
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,7 @@ class Extracted:
     points: int
     lost: tuple[str, ...]  # what a salvage could not recover
     joined: tuple[str, ...] = field(default=(), repr=False)  # where a salvage put further streams of the file
+    unread: tuple[str, ...] = field(default=(), repr=False)  # files whose points are not known, and why
 
 
 class Tally:
@@ -98,8 +102,9 @@ class Tally:
         if isinstance(record, records.Entry):
             name, kind, size = os.fsdecode(slot.name), slot.kind.name.lower(), slot.size + slot.blob_bytes
             stored = isinstance(record, records.File)
+            remark = record.remark if isinstance(record, records.Frame | records.File) else ""
             self._entries.append(
-                EntryInfo(name, kind, size, record.points, len(tiles), stored, record.bounds)
+                EntryInfo(name, kind, size, record.points, len(tiles), stored, record.bounds, remark)
             )
 
     def info(self, size: int, notes: records.Notes, single: bool) -> Info:
@@ -118,6 +123,17 @@ class Tally:
             single=single,
             entries=tuple(self._entries),
         )
+
+
+def unread(reader: Reader, slots: Iterable[Slot]) -> tuple[str, ...]:
+    """Those of the entries that may be clouds but were not read as such, each with the cause."""
+    found = []
+    for slot in slots:
+        if slot.kind == Kind.FILE:
+            with reader.blame(slot):
+                remark = reader.record(slot.number, records.File).remark
+            found += [printable(f"{os.fsdecode(slot.name)} is stored as bytes: {remark}")] * bool(remark)
+    return tuple(found)
 
 
 def summarise(reader: Reader) -> Info:

@@ -9,7 +9,8 @@ import numpy as np
 import xxhash
 
 from hybridinr_jax import files
-from hybridinr_jax.files.cloud import Buffer, Cloud, ReadOptions
+from hybridinr_jax.files import format1
+from hybridinr_jax.files.cloud import Buffer, Cloud, Reading, ReadOptions
 from hybridinr_jax.format import records
 from hybridinr_jax.format.checks import array_check, cloud_check
 from hybridinr_jax.format.container import Reader, Slot, inflate, within
@@ -59,7 +60,7 @@ class Decoder:
 
     def cloud(self, entry: Entry, box: Box | None = None) -> Cloud:
         if isinstance(entry, File):
-            cloud = self.read(b"".join(self.file_bytes(entry)), entry.name)
+            cloud = self.read(b"".join(self.file_bytes(entry)), entry)
             return take(cloud, inside(cloud, box)) if box else cloud
         assert isinstance(entry, Frame)
         cloud = self._unpack(entry, box)
@@ -73,10 +74,14 @@ class Decoder:
             return read_preamble(Parts(*entry.preamble).header)[0]
         return take(self.cloud(entry), slice(0))
 
-    def read(self, data: bytes, name: bytes) -> Cloud:
-        """Read a file as the encoder did."""
-        notes = self.reader.notes
-        return files.read(data, suffix_of(name), ReadOptions(notes.columns, notes.decimal))
+    def read(self, data: bytes, entry: File | Frame) -> Cloud:
+        """Read a file as the encoder read that of this entry."""
+        notes, suffix = self.reader.notes, suffix_of(entry.name)
+        if entry.reading is None:
+            options = ReadOptions(notes.columns, notes.decimal)
+            return files.read(data, suffix, format1.reading(data, suffix[1:], options))
+        cloud = files.read(data, suffix, Reading.from_bytes(entry.reading))
+        return cloud if notes.step is None else files.for_step(cloud, notes.step)
 
     def is_exact(self, entry: File | Frame) -> bool:
         """Does it come back byte for byte? Format 1 says so of COPC, but there that is up to lazrs."""

@@ -14,7 +14,6 @@ from typing import BinaryIO, NamedTuple
 from msgspec.structs import replace as replace_fields
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files.cloud import ReadOptions
 from hybridinr_jax.format import records
 from hybridinr_jax.format.container import Kind, Reader, Slot, Writer, within
 from hybridinr_jax.format.names import check_names, some
@@ -26,6 +25,7 @@ from hybridinr_jax.jobs.decoder import Decoder
 from hybridinr_jax.jobs.destinations import Destination
 from hybridinr_jax.jobs.entries import EntryWriter
 from hybridinr_jax.jobs.prepare import Prepared
+from hybridinr_jax.jobs.readings import Hints, Readings
 from hybridinr_jax.jobs.sources import FileSource, Source, check_unchanged, list_sources
 from hybridinr_jax.jobs.verify import compare, followed_links
 from hybridinr_jax.jobs.workers import Workers
@@ -41,7 +41,7 @@ ARRAYS_TAG = 0xA55A  # of a stream whose names are not known when it starts
 class Job:
     recipe: Recipe
     mode: Mode
-    read_options: ReadOptions
+    hints: Hints
     verify: bool
     workers: Workers
 
@@ -56,10 +56,23 @@ class Stored(NamedTuple):
 class Encoder:
     """Adds entries to a destination. Each is decoded and compared with its input soon after it is written."""
 
-    def __init__(self, destination: Destination, job: Job, root: records.Stat | None = None) -> None:
+    def __init__(
+        self,
+        destination: Destination,
+        job: Job,
+        root: records.Stat | None = None,
+        readings: Readings | None = None,
+    ) -> None:
         self._destination, self._job, self._writer = destination, job, destination.writer
-        mode, options = job.mode, job.read_options
-        switches = mode.geometry_only, mode.step, mode.any_order, options.columns, options.decimal
+        mode, hints = job.mode, job.hints
+        self._readings = readings or Readings((), hints, alone=False)
+        switches = (
+            mode.geometry_only,
+            mode.step,
+            mode.any_order,
+            "\n".join(hints.columns) or None,
+            hints.decimal,
+        )
         self._notes = destination.earlier or records.Notes(*switches, root=root)
         self.entries = EntryWriter(self._writer, mode, job.workers, self._notes)
         self._tally, self._checked, self._start = Tally(), self._writer.number, self._writer.position
@@ -71,11 +84,9 @@ class Encoder:
         """Sources that are prepared side by side bring a `turn` from the fits, taken in their order."""
         job, turn = self._job, self._fits.next_turn() if turn is None else turn
         effort, sensor_of = Effort(quick=job.recipe.config.quick), partial(self._fits.choose, turn)
-        packer = partial(pack, mode=job.mode, pool=job.workers, effort=effort, sensor_of=sensor_of)
+        packer = partial(pack, pool=job.workers, effort=effort, sensor_of=sensor_of)
         with self._fits.passing(turn):
-            return prepare.prepare(
-                source, job.mode, packer, job.read_options, self._writer.single, job.workers
-            )
+            return prepare.prepare(source, job.mode, packer, self._readings, job.workers)
 
     def encode(self, sources: Iterable[Source], total_size: int | None, if_empty: str) -> None:
         """Write and check all these, and see that none went missing on the way."""
@@ -97,7 +108,7 @@ class Encoder:
             stored |= self.entries.folders
         if missing := [name for name in names if name not in stored]:
             raise CodecError(f"the new stream: missing from the stream: {some(missing)}")
-        if not self.entries.frames and not self._destination.earlier:
+        if not (self.entries.frames or self.entries.unread or self._destination.earlier):
             raise CodecError(if_empty)
         self._job.workers.report(1)
 
@@ -174,7 +185,7 @@ class Encoder:
         )
         stored = {slot.name for slot in reader.entries}
         if files := [source for source in sources if isinstance(source, FileSource)]:
-            compare(decoder, [source for source in files if source.name in stored])
+            compare(decoder, [source for source in files if source.name in stored], reader.entries)
             return
         snapshots = {source.name: source for source in sources if isinstance(source, Snapshot)}
 
@@ -216,6 +227,8 @@ def encode_files(paths: Sequence[Path], output: Path | BinaryIO, force: bool, ap
     if isinstance(output, Path):
         outputs.check_target(output, force or append, {outputs.file_id(s.status) for s in sources})
     single = len(sources) == 1 and sources[0].named and not sources[0].is_folder
+    readings = Readings(sources, job.hints, single)
+    readings.check_globs()
     whole_folder = len(paths) == 1 and not single and not job.mode.geometry_only
     permissions = _permissions([*named, *(source.status for source in sources)])
     opening: AbstractContextManager[Destination]
@@ -231,7 +244,7 @@ def encode_files(paths: Sequence[Path], output: Path | BinaryIO, force: bool, ap
         if append and isinstance(output, Path):
             _restrict(output, permissions)
         folders = {slot.name for slot in destination.writer.slots if slot.kind == Kind.FOLDER}
-        encoder = Encoder(destination, job, records.Stat.of(named[0]) if whole_folder else None)
+        encoder = Encoder(destination, job, records.Stat.of(named[0]) if whole_folder else None, readings)
         fresh = [source for source in sources if source.name not in folders]
         encoder.encode(fresh, size, f"{some(paths)}: holds no point cloud; {remedy}")
         with _forgetting_on_error(destination):

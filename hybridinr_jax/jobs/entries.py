@@ -18,11 +18,12 @@ from hybridinr_jax.jobs.grouping import Gopc
 from hybridinr_jax.jobs.journal import Coded
 from hybridinr_jax.jobs.prepare import Prepared, may_store
 from hybridinr_jax.jobs.sources import FileSource
-from hybridinr_jax.packing.types import Mode
+from hybridinr_jax.packing.types import Counted, Mode
 
 ZSTD_LEVEL = 12
 MAX_PHRASES = 200
 SENSOR_REACH = 128  # records. A fit is then written again, so that one damaged copy loses few frames.
+_COUNTED = re.compile(r"(\d[\d,]{0,30}) (duplicate point|non-finite point|other file)s?")
 Sized = TypeVar("Sized", bytes, int)
 
 
@@ -42,10 +43,12 @@ class EntryWriter:
         self._sensors: dict[bytes, int] = {}
         self._discarded: Counter[tuple[str, bool]] = Counter()
         self.frames, self.resumed, self.max_error = 0, 0, earlier.max_error or 0.0
+        self.unread = 0  # files that may be clouds, and are kept whole
         self.skipped: list[str] = []
         self.folders: set[bytes] = set()  # that the mode leaves out
-        for phrase in earlier.discarded:
-            self._discard(phrase)
+        for phrase in earlier.discarded:  # An append goes on counting, and the notes keep only the words.
+            counted = _COUNTED.fullmatch(phrase)
+            self._discard(Counted(int(counted[1].replace(",", "")), counted[2]) if counted else phrase)
 
     def add(self, gopc: Gopc, coded: Coded | None) -> None:
         if coded:
@@ -56,16 +59,17 @@ class EntryWriter:
             source = prepared.source
             payloads = [self._payloads.popleft() if tile.octree else None for tile in prepared.tiles]
             self.frames += prepared.points is not None
+            self.unread += prepared.points is None and bool(prepared.remark)
             if not isinstance(source, FileSource) or (
                 prepared.packed and not self._grows(prepared, payloads)
             ):
                 self._write_frame(prepared, payloads)
-            elif not self._mode.geometry_only:
+            elif prepared.remark or not self._mode.geometry_only:
                 with within(source.path):
                     self._writer.write(self._keep(source, prepared))
             elif not source.is_folder:
                 self.skipped.append(os.fsdecode(source.name))
-                self._discard("1 other file")
+                self._discard(Counted(1, "other file"))
             else:
                 self.folders.add(source.name)
 
@@ -80,16 +84,14 @@ class EntryWriter:
     def discarded(self) -> tuple[str, ...]:
         """Each phrase once, with the counts of all frames added up."""
         phrases = [
-            f"{count:,} {what}{'s' * (count != 1)}" if counted else what
+            str(Counted(count, what)) if counted else what
             for (what, counted), count in self._discarded.items()
         ]
         return (*(phrase[:200] for phrase in phrases[:MAX_PHRASES]), *["more"] * (len(phrases) > MAX_PHRASES))
 
-    def _discard(self, phrase: str) -> None:
-        counted = re.fullmatch(r"(\d[\d,]*) (.+?)s?", phrase)
-        self._discarded[counted[2] if counted else phrase, bool(counted)] += (
-            int(counted[1].replace(",", "")) if counted else 1
-        )
+    def _discard(self, loss: str | Counted) -> None:
+        count, what = loss if isinstance(loss, Counted) else (0, loss)
+        self._discarded[what, isinstance(loss, Counted)] += count
 
     def _grows(self, prepared: Prepared, payloads: list[tuple[_Shared, bytes] | None]) -> bool:
         """Is the file itself smaller than its coded form and its share of the enhancement?"""
@@ -123,7 +125,19 @@ class EntryWriter:
         source, preamble = prepared.source, _trimmed(prepared.packed.preamble._replace(positions=b""))
         stat = None if self._mode.geometry_only else source.stat
         checks, back = (prepared.cloud_check, prepared.file_check), 0 if sensor is None else number - sensor
-        self._writer.write(records.Frame(number, source.name, stat, preamble, tuple(tiles), *checks, back))
+        self._writer.write(
+            records.Frame(
+                number,
+                source.name,
+                stat,
+                preamble,
+                tuple(tiles),
+                *checks,
+                back,
+                prepared.reading,
+                prepared.remark,
+            )
+        )
         self.max_error = max(self.max_error, prepared.packed.max_error)
         for phrase in prepared.discarded:
             self._discard(phrase)
@@ -159,7 +173,9 @@ class EntryWriter:
         digest = xxhash.xxh3_64()
         chunks = tuple(self._write_chunks(source.chunks(), digest))
         box = boxes.pack(boxes.union(tile.box for tile in prepared.tiles))
-        return records.File(*identity, chunks, records.finish(digest), prepared.points, box)
+        return records.File(
+            *identity, chunks, records.finish(digest), prepared.points, box, prepared.reading, prepared.remark
+        )
 
     def _write_chunks(self, pieces: Iterable[bytes], digest: xxhash.xxh3_64) -> Iterator[records.Chunk]:
         for chunk, blob in self._pool.map(_compressed, pieces):

@@ -16,10 +16,10 @@ from hybridinr_jax.files.cloud import Buffer
 from hybridinr_jax.format.container import Kind, Reader, Slot, within
 from hybridinr_jax.format.names import printable, suffix_of
 from hybridinr_jax.format.records import Entry, File, Frame, Link, Stat
-from hybridinr_jax.format.summary import Extracted
+from hybridinr_jax.format.summary import Extracted, unread
 from hybridinr_jax.jobs import outputs
 from hybridinr_jax.jobs.decoder import Decoder
-from hybridinr_jax.jobs.selection import Selection, check_drop, reaching, relative_paths, select
+from hybridinr_jax.jobs.selection import Selection, check_drop, named, reaching, relative_paths, select
 
 T = TypeVar("T")
 Lost = list[str] | None  # None for an ordinary decode. A salvage adds whatever fails, and goes on.
@@ -30,15 +30,28 @@ def extract(
 ) -> Extracted:
     """`as_folder` keeps a selection from becoming one file, whatever the output's extension."""
     reader = decoder.reader
-    if reader.single and (len(reader.entries) != 1 or not reader.frames):
-        raise CodecError(f"{reader.name}: should hold one frame, and does not")
+    if reader.single and [slot.kind for slot in reader.entries] not in ([Kind.FRAME], [Kind.FILE]):
+        raise CodecError(f"{reader.name}: should hold one file, and does not")
+    may_be_file = reader.single or (selection.is_partial and not (as_folder or output.is_dir()))
+    left_out = _unread(reader, selection, output.suffix.lower() if may_be_file else "")
     slots = select(reader, selection)
     check_drop(decoder, slots, selection.drop)
-    if reader.single:
-        return _to_file(decoder, slots, output, selection, force, lost)
-    if selection.is_partial and not (as_folder or output.is_dir()) and (sources := _one_file(slots, output)):
-        return _to_file(decoder, sources, output, selection, force, lost)
-    return _to_folder(decoder, reaching(reader, slots, selection.box), output, selection, force, lost)
+    if may_be_file and (sources := slots if reader.single else _one_file(slots, output)):
+        done = _to_file(decoder, sources, output, selection, force, lost)
+    else:
+        done = _to_folder(decoder, reaching(reader, slots, selection.box), output, selection, force, lost)
+    return replace(done, unread=left_out)
+
+
+def _unread(reader: Reader, selection: Selection, suffix: str) -> tuple[str, ...]:
+    """The files whose points are asked for, and were never read. It is an error if there are no others."""
+    slots = named(reader.entries, selection.only) if selection.only else reader.entries
+    converts = suffix in files.SUFFIXES and [suffix_of(slot.name) for slot in slots] != [suffix]
+    if not (selection.box or selection.suffix or selection.drop or selection.frames or converts):
+        return ()
+    if (found := unread(reader, slots)) and all(slot.kind != Kind.FRAME for slot in slots):
+        raise CodecError(f"{reader.name}: {found[0]}")
+    return found
 
 
 def _one_file(slots: list[Slot], output: Path) -> list[Slot]:

@@ -1,6 +1,7 @@
 """The frames of a stream, as a lazy sequence for Python callers."""
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
@@ -10,8 +11,9 @@ from hybridinr_jax import files
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files.cloud import Cloud
 from hybridinr_jax.format.container import Kind, Slot, Stream, reading
-from hybridinr_jax.format.names import printable, some
+from hybridinr_jax.format.names import printable, some, suffix_of
 from hybridinr_jax.format.records import Entry, File, Frame, Link
+from hybridinr_jax.format.summary import unread
 from hybridinr_jax.jobs.decoder import Decoder
 from hybridinr_jax.jobs.workers import Runtime, Workers
 from hybridinr_jax.packing.types import Box
@@ -52,11 +54,15 @@ class Frames(Sequence[Cloud]):
     @overload
     def __getitem__(self, index: slice) -> list[Cloud]: ...
     def __getitem__(self, index: int | str | slice) -> Cloud | list[Cloud]:
+        if not self._slots and not isinstance(index, str):
+            self._name_unread()
         if isinstance(index, slice):
             return list(self._decode(self._slots[index]))
         if not isinstance(index, str):
             return next(self._decode([self._slots[index]]))
         if (slot := self._find(index)).kind != Kind.FRAME:
+            if cause := unread(self.decoder.reader, [slot]):
+                raise NoSuchName(f"{self.decoder.reader.name}: {cause[0]}")
             raise NoSuchName(f"{self._describe(slot)} is not a frame; `read` gives a file's bytes")
         return next(self._decode([slot]))
 
@@ -92,7 +98,19 @@ class Frames(Sequence[Cloud]):
         return f"{self.decoder.reader.name}: {self.decoder.reader.label(slot)}"
 
     def __iter__(self) -> Iterator[Cloud]:
+        self._name_unread()
         return self._decode(self._slots)
+
+    def _name_unread(self) -> None:
+        """A file that may be a cloud must not go missing from among the frames in silence."""
+        reader = self.decoder.reader
+        if found := unread(
+            reader, (slot for slot in reader.entries if suffix_of(slot.name) in files.SUFFIXES)
+        ):
+            message = f"{reader.name}: {some(found, 1)}"
+            if not self._slots:
+                raise CodecError(message)
+            warnings.warn(message, stacklevel=3)
 
     def _decode(self, slots: list[Slot]) -> Iterator[Cloud]:
         return self.decoder.map(lambda entry: files.plain(self.decoder.cloud(entry, self._box)), slots)

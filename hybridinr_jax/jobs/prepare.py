@@ -3,20 +3,22 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hybridinr_jax import files
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files.cloud import Cloud, NotACloud, ReadOptions
+from hybridinr_jax.files.cloud import Cloud, Doubtful, NotACloud
 from hybridinr_jax.format.checks import array_check, cloud_check
 from hybridinr_jax.format.container import within
-from hybridinr_jax.format.names import suffix_of
+from hybridinr_jax.format.names import printable, suffix_of
 from hybridinr_jax.format.records import MAX_FRAME_POINTS, checksum
+from hybridinr_jax.jobs.readings import Readings
 from hybridinr_jax.jobs.sources import CloudSource, FileSource, Source
+from hybridinr_jax.packing.discarding import keeps_order
 from hybridinr_jax.packing.frame import unpack
-from hybridinr_jax.packing.types import Mode, Packed, Tile
+from hybridinr_jax.packing.types import Counted, Mode, Packed, Tile
 
-Pack = Callable[[Cloud], Packed]
+Pack = Callable[[Cloud, Mode], Packed]
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,9 @@ class Prepared:
     cells_checks: tuple[int, ...] = ()  # one for each tile
     cloud_check: int | None = None
     file_check: int | None = None
-    discarded: tuple[str, ...] = ()
+    discarded: tuple[str | Counted, ...] = ()
+    reading: bytes | None = None
+    remark: str = ""  # without points, why a file that may be a cloud is to be kept whole under any switch
 
     @property
     def tiles(self) -> tuple[Tile, ...]:
@@ -44,39 +48,57 @@ def memory(source: Source) -> int:
     return 8 * source.size
 
 
-def prepare(
-    source: Source, mode: Mode, pack: Pack, options: ReadOptions, alone: bool, pool: Executor
-) -> Prepared:
-    """A source that is `alone` in its job is read as a cloud whatever its name."""
+def prepare(source: Source, mode: Mode, pack: Pack, readings: Readings, pool: Executor) -> Prepared:
     if isinstance(source, CloudSource):
         with within(f"frame {os.fsdecode(source.name)}"):
             return _packed(source, source.load(), mode, pack, pool)
     with within(source.path):
         if not (source.is_file or source.is_folder or source.is_link or mode.geometry_only):
             raise CodecError("not a file, a folder or a link; move it away")
-        if not source.is_file or not (alone or files.holds_points(source.path)):
+        if not source.is_file or not (readings.alone or files.has_cloud_suffix(source.path)):
             return Prepared(source)
         try:
-            return _from_file(source, mode, pack, options, pool)
-        except NotACloud:
-            if source.named:
-                raise
-            return Prepared(source)
+            return _from_file(source, mode, pack, readings, pool)
         except MemoryError:
             raise CodecError("too large for this machine's memory; split it") from None
 
 
-def _from_file(source: FileSource, mode: Mode, pack: Pack, options: ReadOptions, pool: Executor) -> Prepared:
-    data = source.read()
-    cloud = files.read(data, suffix_of(source.name), options)
-    if mode.geometry_only or files.matches(cloud, data):
-        exact = mode == Mode() and files.is_identical(cloud)
-        file_check = checksum(data) if exact else None
-        del data
-        return _packed(source, cloud, mode, pack, pool, file_check)
-    if may_store(mode):
-        return Prepared(source, len(cloud))
-    return _packed(source, cloud, mode, pack, pool, discarded=("the exact layout of the file",))
+def _unread(source: FileSource, error: CodecError, mode: Mode, alone: bool) -> Prepared:
+    """A file whose points are not certain is left as it is, unless the user asked for those of this file."""
+    if isinstance(error, NotACloud):
+        refused = alone
+    elif isinstance(error, Doubtful):
+        refused = alone and mode != Mode()
+    else:
+        refused = source.named
+    if refused:
+        raise error
+    return Prepared(source, remark="" if isinstance(error, NotACloud) else printable(error))
+
+
+def _from_file(source: FileSource, mode: Mode, pack: Pack, readings: Readings, pool: Executor) -> Prepared:
+    data, suffix = source.read(), suffix_of(source.name)
+    try:
+        reading = files.settle(data, suffix, readings.options(source))
+        cloud = files.read(data, suffix, reading)
+    except CodecError as error:
+        return _unread(source, error, mode, readings.alone)
+    passed = files.passed_over(data, suffix, reading)
+    remarks = [f"{Counted(passed, 'row')} read as comments or totals, and not as points"] * bool(passed)
+    may_reorder = not (mode.geometry_only or keeps_order(cloud, mode))
+    if may_reorder and (partner := readings.partner(source, len(cloud))):
+        mode = replace(mode, any_order=False)
+        remarks.append(printable(f"it keeps its order, because {partner} may go with it row by row"))
+    comes_back = mode.geometry_only or files.matches(cloud, data)
+    file_check = checksum(data) if mode == Mode() and files.is_identical(cloud) else None
+    del data
+    if not comes_back and may_store(mode):
+        prepared = Prepared(source, len(cloud))
+    else:
+        cloud = cloud if mode.step is None else files.for_step(cloud, mode.step)
+        lost = ("the exact layout of the file",) * (not comes_back)
+        prepared = _packed(source, cloud, mode, pack, pool, file_check, lost)
+    return replace(prepared, reading=reading.to_bytes(), remark="; ".join(remarks))
 
 
 def _packed(
@@ -90,7 +112,7 @@ def _packed(
 ) -> Prepared:
     if len(cloud) > MAX_FRAME_POINTS:
         raise CodecError(f"has more than {MAX_FRAME_POINTS:,} points; split it")
-    packed = pack(cloud)
+    packed = pack(cloud, mode)
     checks = tuple((pool.map if len(packed.tiles) > 1 else map)(_cells_check, packed.tiles))
     if mode == Mode():
         whole = cloud_check(cloud)

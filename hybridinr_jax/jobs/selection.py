@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from sys import platform
 
@@ -12,7 +11,7 @@ from hybridinr_jax import files
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files import convert
 from hybridinr_jax.format.container import Kind, Reader, Slot, within
-from hybridinr_jax.format.names import check_names, for_windows, printable, some, suffix_of
+from hybridinr_jax.format.names import check_names, for_windows, matches_glob, printable, some, suffix_of
 from hybridinr_jax.format.records import Entry
 from hybridinr_jax.jobs.decoder import Decoder
 from hybridinr_jax.packing.box import reaches
@@ -41,7 +40,7 @@ def select(reader: Reader, selection: Selection) -> list[Slot]:
     if selection.box:
         slots = [slot for slot in slots if slot.kind == Kind.FRAME]
     if selection.only:
-        slots = [slot for slot in slots if any(_named(slot.name, os.fsencode(g)) for g in selection.only)]
+        slots = named(slots, selection.only)
     if not slots:
         raise CodecError(
             f"{reader.name}: none of its {len(reader.frames):,} frames is selected; `info` lists them"
@@ -49,11 +48,8 @@ def select(reader: Reader, selection: Selection) -> list[Slot]:
     return slots
 
 
-def _named(name: bytes, glob: bytes) -> bool:
-    """A pattern matches a whole name, its last part, or a folder above it."""
-    glob = glob.rstrip(b"/")
-    patterns = glob, b"*/" + glob, glob + b"/*"
-    return name == glob or any(fnmatchcase(name, pattern) for pattern in patterns)
+def named(slots: list[Slot], globs: Sequence[str]) -> list[Slot]:
+    return [slot for slot in slots if any(matches_glob(slot.name, os.fsencode(glob)) for glob in globs)]
 
 
 def reaching(reader: Reader, slots: list[Slot], box: Box | None) -> list[Slot]:

@@ -19,7 +19,7 @@ from hybridinr_jax.packing.sensors.search import find_sensor
 from hybridinr_jax.packing.sensors.tiles import pack_measured, unpack_measured
 from hybridinr_jax.packing.split import is_finite, split
 from hybridinr_jax.packing.tile import pack_tile, unpack_tile
-from hybridinr_jax.packing.types import USUAL_EFFORT, Box, Effort, Mode, Packed, Parts, Tile
+from hybridinr_jax.packing.types import USUAL_EFFORT, Box, Counted, Effort, Mode, Packed, Parts, Tile
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
 DecodedTile = tuple[np.ndarray | None, Parts]  # The cells of the tile's octree, if it has one.
@@ -90,12 +90,12 @@ def _pack_rows(
     return tile
 
 
-def _discarded(cloud: Cloud, mode: Mode, rows: int, max_error: float) -> tuple[str, ...]:
-    lost = files.extras(cloud) if mode.geometry_only else []
+def _discarded(cloud: Cloud, mode: Mode, rows: int, max_error: float) -> tuple[str | Counted, ...]:
+    lost: list[str | Counted] = [*files.extras(cloud)] if mode.geometry_only else []
     if rows < len(cloud):
         finite = int(is_finite(cloud.positions).sum())
         counts = {"duplicate": finite - rows, "non-finite": len(cloud) - finite}
-        lost += [f"{count:,} {kind} point{'s' * (count > 1)}" for kind, count in counts.items() if count]
+        lost += [Counted(count, f"{kind} point") for kind, count in counts.items() if count]
     if mode.any_order:
         lost.append("point order")
     if max_error:

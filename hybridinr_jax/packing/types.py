@@ -58,9 +58,19 @@ class Tile:
     box: Box | None
 
 
+class Counted(NamedTuple):
+    """Things that were discarded, whose numbers add up over frames."""
+
+    number: int
+    noun: str
+
+    def __str__(self) -> str:
+        return f"{self.number:,} {self.noun}{'s' * (self.number != 1)}"
+
+
 @dataclass(frozen=True)
 class Packed:
     preamble: Parts
     tiles: tuple[Tile, ...]  # Empty for a cloud of no points.
-    discarded: tuple[str, ...] = ()  # Phrases for the user, such as "12 duplicate points".
+    discarded: tuple[str | Counted, ...] = ()  # For the user, such as "point order".
     max_error: float = 0.0  # The furthest that `step` moved a coordinate.

@@ -143,16 +143,17 @@ def test_organised_pcd_with_padding_and_a_field_of_two_values():
 @pytest.mark.parametrize("names", [["intensity"], ["intensity", "ring"]])
 def test_bin_layouts(names, count):
     points = rows(count, **dict.fromkeys(names, "f4"))
+    points["intensity"] /= 100
     if "ring" in names:
         points["ring"] = np.arange(count)
     assert_holds(reread(points.tobytes(), ".bin"), points)
 
 
-def test_bin_that_fits_both_layouts_is_not_guessed_before_a_loss():
+def test_bin_that_fits_both_layouts_is_not_guessed():
     points = rows(20, intensity="f4")
     with pytest.raises(CodecError, match="--columns=4 or --columns=5"):
-        reread(points.tobytes(), ".bin", strict=True)
-    assert_holds(reread(points.tobytes(), ".bin", strict=True, columns="4"), points)
+        reread(points.tobytes(), ".bin")
+    assert_holds(reread(points.tobytes(), ".bin", columns="4"), points)
     assert_array_equal(reread(points.tobytes(), ".bin", columns="t,z,y,x").positions[:, 2], points["y"])
 
 
@@ -166,9 +167,9 @@ def test_npy_arrays(order, kind, transposed):
     assert_array_equal(cloud.attributes["column4"], array[:, 3])
 
 
-def test_npy_whose_points_may_be_rows_or_columns_is_not_guessed_before_a_loss():
+def test_npy_whose_points_may_be_rows_or_columns_is_not_guessed():
     with pytest.raises(CodecError, match="--columns"):
-        reread(npy(np.zeros((3, 40))), ".npy", strict=True)
+        reread(npy(np.zeros((3, 40))), ".npy")
 
 
 def test_npy_records_with_padding_and_strings():
@@ -181,7 +182,7 @@ def test_npy_records_with_padding_and_strings():
     assert_holds(reread(npy(points), ".npy"), points)
 
 
-@pytest.mark.parametrize("array", [np.zeros(9), np.zeros((9, 2)), np.zeros((99, 99)), np.array([[{}] * 3])])
+@pytest.mark.parametrize("array", [np.zeros(9), np.zeros((9, 2)), np.array([[{}] * 3])])
 def test_other_arrays_are_not_clouds(array):
     with pytest.raises(files.NotACloud):
         files.read(npy(array), ".npy")

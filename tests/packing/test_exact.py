@@ -153,7 +153,7 @@ def test_a_step_moves_each_point_to_its_nearest_multiple(name, step):
 
 def test_geometry_only_names_what_it_discards():
     cloud = EXAMPLES["odd doubles"]
-    assert pack(cloud, GEOMETRY).discarded == (
+    assert tuple(map(str, pack(cloud, GEOMETRY).discarded)) == (
         "z",
         "5 duplicate points",
         "5 non-finite points",

@@ -157,7 +157,7 @@ def refined_model(records, number):
 
 
 def read_frame(record, records):
-    name, stat, head, rows, cloud_check, file_check = record.fields
+    name, stat, head, rows, cloud_check, file_check, *_ = record.fields
     tiles = []
     for blob, (part_sizes, refiner, count, cells_check, extra_rows, box) in checked_blobs(record, rows):
         *parts, payload = cut(blob, part_sizes)
@@ -174,7 +174,7 @@ def read_frame(record, records):
 
 def read_file(record):
     name, stat, rows, file_check, points, *rest = record.fields
-    (box,) = padded(rest, None)
+    box, _reading, _remark = padded(rest, None, None, "")
     content = b""
     for blob, (original_size,) in checked_blobs(record, rows):
         chunk = blob if len(blob) == original_size else zstandard.decompress(blob)
