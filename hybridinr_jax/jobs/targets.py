@@ -48,6 +48,7 @@ def extract_all(
         sum(result.points for result in results),
         (*(lost for result in results for lost in result.lost), *failures),
         tuple(result.output for result in results[1:]),
+        tuple(cause for result in results for cause in result.unread),
     )
 
 
