@@ -221,10 +221,14 @@ def verify(stream: Stream, inputs: PathLike | Sequence[PathLike] = (), **options
         return summary
 
 
-def info(stream: Stream) -> Info:
-    """What a stream holds, without decoding it."""
+def info(stream: Stream, *, details: bool = True) -> Info:
+    """What a stream holds, without decoding it. `details` are each frame's attributes and CRS."""
     with _clear_errors(), reading(stream) as reader:
-        return summarise(reader)
+        if not details:
+            return summarise(reader)
+        from hybridinr_jax.jobs.details import with_details
+
+        return with_details(reader, summarise(reader))
 
 
 @contextmanager

@@ -63,7 +63,7 @@ _text("box", help="X,Y,Z,X,Y,Z: only the points between these two corners")
 _text("format", help="EXT: convert frames to this format")
 flags.DEFINE_list("drop", [], "LIST: what a conversion may leave out", flag_values=FLAGS)
 _switch("salvage", help="recover what is intact in a damaged stream, and list the rest")
-_switch("list", help="list every entry, and not only the first few", short_name="l")
+_switch("list", help="list every entry, with each frame's bounds, attributes and CRS", short_name="l")
 flags.DEFINE_integer("frame", 0, "N: the frame to draw", flag_values=FLAGS)
 _text("backend", default="auto", help="NAME: cpu, xla or pallas (default: the best here)")
 flags.DEFINE_integer(
@@ -122,7 +122,7 @@ def decode(paths: list[str], options: api.RunOptions) -> Outcome:
 
 
 def info(paths: list[str], _: api.RunOptions) -> Outcome:
-    result = api.info(_stream(paths[0]))
+    result = api.info(_stream(paths[0]), details=FLAGS.list or FLAGS.json)
     return Outcome(result, lambda _: wording.report(result, paths[0], FLAGS.list))
 
 
@@ -136,7 +136,7 @@ def report(paths: list[str], _: api.RunOptions) -> Outcome:
     if PIPE in (paths[0], FLAGS.output):
         raise CodecError("report takes no pipes; give paths")
     stream = Path(paths[0])
-    api.info(stream)
+    api.info(stream, details=False)
     output = Path(FLAGS.output or stream.with_suffix(".png"))
     outputs.check_target(output, FLAGS.force, [outputs.file_id(stream.stat())])
     from hybridinr_jax.bench import report

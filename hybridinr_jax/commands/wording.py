@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from hybridinr_jax.format.names import printable, some
-from hybridinr_jax.format.summary import Extracted, Info
+from hybridinr_jax.format.summary import EntryInfo, Extracted, Info
 
 LISTED_ENTRIES = 20
+QUOTE = '"'
 
 
 def count(number: int, noun: str) -> str:
@@ -64,6 +65,15 @@ def decoded(result: Extracted, seconds: float) -> str:
     return "\n".join([summary, *_first(result.unread, 10)])
 
 
+def _details(frame: EntryInfo) -> str:
+    corners = [",".join(f"{value:.15g}" for value in corner) for corner in frame.bounds or ()]
+    attributes = "unknown" if frame.attributes is None else ",".join(frame.attributes) or "none"
+    phrases = [f"bounds {' to '.join(corners) or 'unknown'}", f"attributes {attributes}"]
+    if frame.crs:  # Well-known text is long, and starts with the system's name.
+        phrases.append(f"CRS {frame.crs.split(QUOTE)[1] if frame.crs.count(QUOTE) > 1 else frame.crs}")
+    return "; ".join(phrases)
+
+
 def report(info: Info, name: str, everything: bool) -> str:
     unflushed = (
         f"{count(info.unflushed_bytes, 'byte')} follow the last flush; `decode --salvage` reads those too"
@@ -85,6 +95,7 @@ def report(info: Info, name: str, everything: bool) -> str:
         points = entry.kind if entry.points is None else f"{entry.points:,}"
         remark = " (stored as bytes)" * entry.stored_as_bytes + f" ({entry.tiles} tiles)" * (entry.tiles > 1)
         lines.append(f"{entry.bytes:>15,} {points:>13}  {entry.name}{remark}")
+        lines += [" " * 33 + _details(entry)] * (everything and entry.kind == "frame")
     if len(shown) < len(info.entries):
         lines.append(f"and {len(info.entries) - len(shown):,} more; --list shows them all")
     return "\n".join(map(printable, lines))

@@ -37,6 +37,9 @@ class EntryInfo:
     stored_as_bytes: bool
     bounds: Box | None  # of a frame's finite points; None also where format 1 did not store them
     remark: str  # why a file was not read as a cloud, or what is unusual about a frame
+    # Known only to `info`, which reads each frame's header for them.
+    attributes: tuple[str, ...] | None = None
+    crs: str | None = None
 
 
 @dataclass(frozen=True)
