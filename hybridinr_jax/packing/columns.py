@@ -5,10 +5,11 @@ from enum import IntEnum
 
 import numpy as np
 
-from hybridinr_jax.packing import adjacent, neighbours, predictor, space
+from hybridinr_jax.packing import neighbours, predictor, space
 from hybridinr_jax.packing.grid import read_remainder, write_remainder
 from hybridinr_jax.packing.predictor import MEMORIES
 from hybridinr_jax.packing.quantise import Quantised
+from hybridinr_jax.packing.quick import adjacent, clocks, copies, differences, runs, successors
 from hybridinr_jax.packing.side_information import GUIDES, Known, References, SideInformation
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
@@ -25,7 +26,24 @@ class Method(IntEnum):
     CHAIN = 3  # the rows `argument` apart,
     ALIKE = 4  # the rows that agree in column `argument`,
     NEAREST = 5  # the rows nearest along the known axes.
-    ADJACENT = 6  # The quick method, with references to the rows in touching cells.
+    # The quick methods, which predict a row from:
+    ADJACENT = 6  # the rows in touching cells,
+    DIFFERENCE = 7  # the row `argument` back or, if that is 0, the last that agrees in the key,
+    SUCCESSOR = 8  # what followed the last row's category before,
+    CLOCK = 9  # the usual step from the last row's key to its own,
+    RUNS = 10  # the last row, which it seldom leaves,
+    COPY = 11  # its key.
+
+
+_QUICK = {
+    Method.ADJACENT: adjacent,
+    Method.DIFFERENCE: differences,
+    Method.SUCCESSOR: successors,
+    Method.CLOCK: clocks,
+    Method.RUNS: runs,
+    Method.COPY: copies,
+}
+_NO_REFERENCES = References(np.empty((0, 4), np.int32), np.empty((0, 4), np.uint8))
 
 
 @dataclass(frozen=True)
@@ -44,7 +62,7 @@ class KnownColumns:
     rows: int
     values: dict[int, np.ndarray] = field(default_factory=dict)
     known: dict[int, Known] = field(default_factory=dict)
-    references: dict[tuple[Method, int], References] = field(default_factory=dict)
+    references: dict[tuple[int, ...], References] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.known.setdefault(NONE, Known.blank(self.rows))
@@ -69,12 +87,16 @@ class KnownColumns:
         if column < AXES and self.axes and plan.memory:
             distance = space.distances([self.values[axis] for axis in self.axes])
         guides = tuple(self.known[guide] for guide in plan.guides)
-        return SideInformation(self.referred(plan), plan.memory, guides, self.known[plan.key].index, distance)
+        key = self.known[plan.key].index
+        return SideInformation(self.referred(plan), plan.memory, guides, key, distance, plan.argument)
 
     def referred(self, plan: Plan) -> References:
+        if plan.method in (Method.SUCCESSOR, Method.CLOCK, Method.RUNS, Method.COPY):
+            return _NO_REFERENCES
         name = (
             plan.method,
             sum(1 << axis for axis in self.axes) if plan.method == Method.NEAREST else plan.argument,
+            plan.key if plan.method == Method.DIFFERENCE else NONE,
         )
         if name not in self.references:
             if len(self.references) == _KEPT_REFERENCES:
@@ -89,6 +111,8 @@ class KnownColumns:
             return neighbours.alike(self.known[plan.argument].index[:-1])
         if plan.method == Method.NEAREST:
             return neighbours.nearest([self.values[axis] for axis in self.axes])
+        if plan.method == Method.DIFFERENCE:
+            return neighbours.single(self.rows, plan.argument, self.known[plan.key].index[:-1])
         return adjacent.touching([self.known[axis].index[:-1] for axis in range(AXES)])
 
 
@@ -105,8 +129,8 @@ def write_column(out: Writer, table: KnownColumns, column: int, quantised: Quant
         for number in plan.argument, plan.memory, plan.key + 1, *(guide + 1 for guide in plan.guides):
             out.count(number)
         known = Known.of(quantised.index)
-        if plan.method == Method.ADJACENT:
-            adjacent.write_adjacent(out, known, table.side_information(column, plan))
+        if plan.method in _QUICK:
+            _QUICK[plan.method].write(out, known, table.side_information(column, plan))
         else:
             out.blob(predictor.encode(known, table.side_information(column, plan)))
         write_remainder(out, quantised.grid, quantised.index, values)
@@ -114,7 +138,9 @@ def write_column(out: Writer, table: KnownColumns, column: int, quantised: Quant
 
 
 def read_column(source: Reader, table: KnownColumns, column: int, dtype: np.dtype) -> None:
-    method, known = Method(source.count(max(Method))), None
+    number = source.count(max(Method))
+    check(number in list(Method), "method")
+    method, known = Method(number), None
     if method == Method.CONSTANT:
         values = np.repeat(source.array(1, dtype), table.rows)
     elif method == Method.PCODEC:
@@ -132,11 +158,12 @@ def read_column(source: Reader, table: KnownColumns, column: int, dtype: np.dtyp
             Method.NEAREST: table.axes,
             Method.ADJACENT: all(axis in table.known for axis in range(AXES)),
         }
-        check(usable[method] and all(other in table.known for other in (key, *guides)), "prediction")
+        check(
+            usable.get(method, True) and all(other in table.known for other in (key, *guides)), "prediction"
+        )
         side = table.side_information(column, Plan(method, argument, memory, key, tuple(guides)))
-        if method == Method.ADJACENT:
-            known = adjacent.read_adjacent(source, side)
-        else:
-            known = predictor.decode(source.blob(), side)
+        known = (
+            _QUICK[method].read(source, side) if method in _QUICK else predictor.decode(source.blob(), side)
+        )
         values = read_remainder(source, known.index[:-1], dtype)
     table.add(column, values, known)

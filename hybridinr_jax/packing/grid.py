@@ -7,11 +7,33 @@ import numpy as np
 from hybridinr_jax.packing.bits import read_bits, spare_bits, write_bits
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
-_BINARY, _NARROW, _TABLE, _STEP, _ORIGIN, _DIVISOR, _SHIFT = 1, 2, 4, 8, 16, 32, 64
+_BINARY, _NARROW, _TABLE, _STEP, _ORIGIN, _DIVISOR, _SHIFT, _ORDERED = 1, 2, 4, 8, 16, 32, 64, 128
 
 
 def bits_of(values: np.ndarray) -> np.ndarray:
     return values.view(f"i{values.itemsize}")
+
+
+def is_constant(values: np.ndarray) -> bool:
+    bits = bits_of(values)
+    return bool((bits[::97] == bits[0]).all() and (bits == bits[0]).all())
+
+
+def _mirrored(bits: np.ndarray) -> np.ndarray:
+    """The bits of a negative float grow as it falls, so all but the sign are inverted."""
+    flips = bits >> (8 * bits.itemsize - 1)
+    flips &= np.iinfo(bits.dtype).max
+    flips ^= bits
+    return flips
+
+
+def ordered_bits(values: np.ndarray) -> np.ndarray:
+    """Each float's place (int64) among all those of its type."""
+    return _mirrored(bits_of(values)).astype(np.int64, copy=False)
+
+
+def from_ordered_bits(index: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return _mirrored(index.astype(f"i{dtype.itemsize}", copy=False)).view(dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +48,12 @@ class Grid:
     shift: float = 0  # Added to those float32 values, as CloudCompare does to georeference them.
     first: int = 0
     table: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    ordered: bool = False  # There is no grid: the index is the float's `ordered_bits`.
 
     @np.errstate(all="ignore")
     def values(self, index: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        if self.ordered:
+            return from_ordered_bits(index, np.dtype(np.float32) if self.narrow else dtype)
         if dtype.kind != "f" and self.step == 1 and not (self.origin or len(self.table)):
             return index.astype(dtype)
         exact: np.ndarray = index.astype(np.float64 if dtype.kind == "f" else np.int64)
@@ -99,7 +124,8 @@ def _write_grid(out: Writer, grid: Grid, dtype: np.dtype) -> None:
         _SHIFT: (grid.shift, 0),
     }
     given = {flag: value for flag, (value, default) in fields.items() if value != default}
-    out.append(sum(given) | grid.binary * _BINARY | grid.narrow * _NARROW | bool(len(grid.table)) * _TABLE)
+    kinds = grid.binary * _BINARY | grid.narrow * _NARROW | grid.ordered * _ORDERED
+    out.count(sum(given) | kinds | bool(len(grid.table)) * _TABLE)
     for value in given.values():
         out.real(value) if dtype.kind == "f" else out.integer(int(value))
     if len(grid.table):
@@ -109,8 +135,9 @@ def _write_grid(out: Writer, grid: Grid, dtype: np.dtype) -> None:
 
 
 def _read_grid(source: Reader, dtype: np.dtype, rows: int) -> Grid:
-    flags = source.count(127)
-    check(dtype.kind == "f" or not flags & (_BINARY | _DIVISOR), "grid")
+    flags = source.count(255)
+    check(dtype.kind == "f" or not flags & (_BINARY | _DIVISOR | _ORDERED), "grid")
+    check(not flags & _ORDERED or not flags & ~(_ORDERED | _NARROW | _SHIFT), "grid")
     check(dtype == np.float64 or not flags & _NARROW, "grid")
     check(flags & _NARROW or not flags & _SHIFT, "grid")
     number = source.real if dtype.kind == "f" else source.integer
@@ -120,4 +147,5 @@ def _read_grid(source: Reader, dtype: np.dtype, rows: int) -> Grid:
     )
     first = source.integer() if flags & _TABLE else 0
     table = source.array(source.count(rows) if flags & _TABLE else 0)
-    return Grid(step, origin, divisor, bool(flags & _BINARY), bool(flags & _NARROW), shift, first, table)
+    binary, narrow, ordered = (bool(flags & flag) for flag in (_BINARY, _NARROW, _ORDERED))
+    return Grid(step, origin, divisor, binary, narrow, shift, first, table, ordered)

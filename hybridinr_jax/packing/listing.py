@@ -8,7 +8,8 @@ import numpy as np
 from hybridinr_jax.packing import scanner
 from hybridinr_jax.packing.columns import AXES, KnownColumns, read_column, write_column
 from hybridinr_jax.packing.planner import Choice, Planner
-from hybridinr_jax.packing.quantise import ATTRIBUTE_REPEATS, Quantised, quantise
+from hybridinr_jax.packing.quantise import ATTRIBUTE_REPEATS, Quantised, quantise, without_raw_bits
+from hybridinr_jax.packing.quick.choosing import Chooser
 from hybridinr_jax.packing.types import Effort, Mode, Parts
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
@@ -68,7 +69,20 @@ def plan_list(names: Sequence[str], columns: Sequence[Quantised], mode: Mode) ->
 
 def pack_list(names: Sequence[str], columns: Sequence[Quantised], mode: Mode, effort: Effort) -> Parts:
     """Columns 0 to 2 are the positions. If they have names, a sensor measured them, and they go first."""
-    return plan_list(names, columns, mode).write()
+    return _list_quickly(names, columns) if effort.quick else plan_list(names, columns, mode).write()
+
+
+def _list_quickly(names: Sequence[str], columns: Sequence[Quantised]) -> Parts:
+    columns = [without_raw_bits(column) for column in columns]
+    keys, clocks = scanner.key_columns(names), scanner.clock_columns(names)
+    first = [*([] if names[0] else scanner.leading_columns(names)), *range(AXES)]
+    first.sort(key=lambda column: 1 if column in clocks else 2 * (column not in keys))
+    table, positions, attributes = KnownColumns(len(columns[0].values)), Writer(), Writer()
+    chooser = Chooser(table, columns, keys, clocks)
+    for column in dict.fromkeys([*first, *range(len(columns))]):
+        out = positions if column < AXES else attributes
+        write_column(out, table, column, columns[column], chooser.plan(column))
+    return Parts(_header(table.rows, first), bytes(positions), b"", bytes(attributes))
 
 
 def unpack_list(parts: Parts, types: Sequence[np.dtype], most_rows: int) -> list[np.ndarray]:

@@ -21,12 +21,37 @@ S: Any = np.int64
 def alike(key: np.ndarray) -> References:
     """The last two rows with the same key (a beam's number, say), then the row before and its last."""
     count = len(key)
-    order = np.argsort(key.astype(np.uint16), kind="stable")
-    last = np.full(count + 1, count, np.int32)
-    last[order[1:]] = np.where(np.diff(key[order].astype(np.uint16)) == 0, order[:-1], count)
+    last = np.append(last_alike(key), np.int32(count))
     plain = chain(count, 1)
     before = plain.rows[:, 0]
     return References(np.stack([last[:-1], last[last[:-1]], before, last[before]], axis=1), plain.shares)
+
+
+def last_alike(key: np.ndarray) -> np.ndarray:
+    """For each row, the last (int32) whose key (int64) has the same low 16 bits, or `n` if none has."""
+    rows = np.empty(len(key), np.int32)
+    _link(key, np.full(1 << 16, len(key), np.int32), rows)
+    return rows
+
+
+@compiled
+def _link(key: np.ndarray, latest: np.ndarray, rows: np.ndarray) -> None:
+    for i in range(len(key)):
+        slot = U(key[i] & 0xFFFF)
+        rows[i], latest[slot] = latest[slot], i
+
+
+def single(count: int, lag: int, key: np.ndarray) -> References:
+    """One reference a row: the row `lag` back or, without a lag, the last alike; failing that, the last."""
+    if lag:
+        rows = np.arange(-lag, count - lag, dtype=np.int32)
+        rows[:lag] = np.arange(-1, min(lag, count) - 1)
+    else:
+        rows = last_alike(key)
+        firsts = np.flatnonzero(rows == count)
+        rows[firsts] = firsts - 1
+    rows[0] = count
+    return References(rows[:, None], np.empty((0, 1), np.uint8))
 
 
 def nearest(axes: Sequence[np.ndarray]) -> References:

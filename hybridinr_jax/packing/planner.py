@@ -8,7 +8,7 @@ import numpy as np
 
 from hybridinr_jax.packing import neighbours, predictor
 from hybridinr_jax.packing.columns import AXES, NONE, KnownColumns, Method, Plan, write_column
-from hybridinr_jax.packing.grid import bits_of, write_remainder
+from hybridinr_jax.packing.grid import is_constant, write_remainder
 from hybridinr_jax.packing.quantise import Quantised, spaced
 from hybridinr_jax.packing.side_information import GUIDES, Known
 from hybridinr_jax.packing.wire import Writer
@@ -44,7 +44,7 @@ def _sample(count: int) -> np.ndarray:
 
 def _unpredicted(column: int, quantised: Quantised, sample: np.ndarray) -> Choice:
     """The best of the methods that look at no other column."""
-    if (bits_of(quantised.values) == bits_of(quantised.values)[0]).all():
+    if is_constant(quantised.values):
         return Choice(column, Plan(Method.CONSTANT), 4)
     choices = []
     for method in Method.PCODEC, Method.ZSTD:

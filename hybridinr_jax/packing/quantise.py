@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hybridinr_jax.packing.grid import Grid, bits_of
+from hybridinr_jax.packing.grid import Grid, bits_of, ordered_bits
 
 # How often values on no grid must recur to be coded by rank. Ranks distort space, so axes need more.
 AXIS_REPEATS, ATTRIBUTE_REPEATS = 32, 4
@@ -24,10 +24,12 @@ class Quantised:
 
 def spaced(values: np.ndarray, count: int) -> np.ndarray:
     """At most `count` of the values, about evenly spaced. Even steps would make a raster look coarser."""
-    if len(values) <= count:
-        return values
-    strata = np.arange(count)
-    return values[(64 * strata + 16 + strata * strata % 37) * len(values) // (64 * count)]
+    return values if len(values) <= count else values[spaced_rows(len(values), count)]
+
+
+def spaced_rows(rows: int, count: int) -> np.ndarray:
+    strata = np.arange(min(rows, count))
+    return strata if rows <= count else (64 * strata + 16 + strata * strata % 37) * rows // (64 * count)
 
 
 def distinct_values(values: np.ndarray) -> np.ndarray:
@@ -55,6 +57,15 @@ def quantise(values: np.ndarray, repeats: int, step: float | None = None) -> Qua
     if len(distinct) and not grid.binary and values.dtype.kind == "f":
         grid = _with_table(grid, distinct, places, len(values))
     return Quantised(grid, _index(grid, values), values)
+
+
+@np.errstate(all="ignore")
+def without_raw_bits(column: Quantised) -> Quantised:
+    """Floats on no grid with their own bits as indices, which are much quicker to turn back into values."""
+    if not column.grid.binary:
+        return column
+    grid = Grid(ordered=True, narrow=column.grid.narrow, shift=column.grid.shift)
+    return Quantised(grid, ordered_bits(grid.narrowed(column.values)), column.values)
 
 
 def _index(grid: Grid, values: np.ndarray) -> np.ndarray:

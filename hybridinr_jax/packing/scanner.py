@@ -9,6 +9,8 @@ from hybridinr_jax.packing.quantise import distinct_values, spaced
 
 _TIME = re.compile("time|^t$", re.IGNORECASE)
 _LEADING = re.compile(f"{_TIME.pattern}|return|bit_fields|ring|channel|laser", re.IGNORECASE)
+_KEY = re.compile("return|bit_fields|ring|channel|laser|beam|^tick$|^column$", re.IGNORECASE)
+_CLOCK = re.compile(f"{_TIME.pattern}|^tick$|azimuth|^column$", re.IGNORECASE)
 _MOST_BEAMS = 128
 _BEAM_GAP = np.radians(0.05)
 
@@ -16,6 +18,16 @@ _BEAM_GAP = np.radians(0.05)
 def leading_columns(names: Sequence[str]) -> list[int]:
     """The attributes to list before the positions."""
     return [column for column, name in enumerate(names) if _LEADING.search(name)]
+
+
+def key_columns(names: Sequence[str]) -> list[int]:
+    """The columns in which rows that agree are likely to be alike."""
+    return [column for column, name in enumerate(names) if _KEY.search(name)]
+
+
+def clock_columns(names: Sequence[str]) -> list[int]:
+    """The columns that are likely to advance in fixed steps."""
+    return [column for column, name in enumerate(names) if _CLOCK.search(name)]
 
 
 def by_time(names: Sequence[str], columns: Sequence[np.ndarray]) -> np.ndarray | None:

@@ -19,7 +19,7 @@ S: Any = np.int64
 class References:
     """Four earlier rows for each row, likeliest first. Row `n`, which holds zero, stands for none."""
 
-    rows: np.ndarray  # int32 [n, 4]
+    rows: np.ndarray  # int32 [n, 4], or [n, 1] for a method that needs only one
     shares: np.ndarray  # uint8 [n, 4] or, for all rows alike, [1, 4]: the weights of their mean
 
 
@@ -33,6 +33,13 @@ class Known:
     @staticmethod
     def blank(count: int) -> "Known":
         return Known(np.zeros(count + 1, np.int64), np.zeros(count + 1, np.int64))
+
+    @staticmethod
+    def unfilled(count: int) -> "Known":
+        """For a loop that writes every row before it reads it."""
+        index, errors = np.empty(count + 1, np.int64), np.empty(count + 1, np.int64)
+        index[-1] = errors[-1] = 0
+        return Known(index, errors)
 
     @staticmethod
     def of(index: np.ndarray) -> "Known":
@@ -50,6 +57,7 @@ class SideInformation:
     guides: tuple[Known, ...]  # GUIDES columns that vary with it
     key: np.ndarray  # int64 [n + 1], a column of categories
     distance: np.ndarray  # int64 [n + 1] from a sensor at the origin, along the known axes; or empty
+    argument: int = 0  # of the plan
 
     @property
     def rows(self) -> int:

@@ -135,16 +135,20 @@ class Reader:
         return bytes(whole)
 
     def array(self, length: int, dtype: np.dtype | type = np.int64) -> np.ndarray:
-        values = np.empty(length, dtype)
-        if length < FEW:
-            few = np.array([self.integer() for _ in range(length)], np.int64)
-            return few.astype(f"i{values.itemsize}").view(dtype)
+        return self.fill(np.empty(length, dtype))
+
+    def fill(self, values: np.ndarray) -> np.ndarray:
+        """Read an array into contiguous `values`."""
+        if len(values) < FEW:
+            few = np.array([self.integer() for _ in range(len(values))], np.int64)
+            values.view(f"i{values.itemsize}")[:] = few
+            return values
         data = self.blob()
         try:
             filled = standalone.simple_decompress_into(data, values).n_processed
         except (RuntimeError, TypeError):
             filled = 0
-        check(filled == length, "pcodec stream")
+        check(filled == len(values), "pcodec stream")
         return values
 
     def sparse(self, length: int, dtype: np.dtype | type = np.int64) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """The quick coding of a column of a dense cloud, whose octree takes too little time to hide `predictor`'s.
 
 A row is predicted by the mean of the earlier rows in touching cells, and by the errors of two other
-columns. Its error joins one of a few arrays, by how large it is likely to be, and pcodec codes those.
+columns. Its residual joins one of a fixed set of groups.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,8 @@ from itertools import product
 import numpy as np
 
 from hybridinr_jax.kernels.jit import compiled
-from hybridinr_jax.packing.quantise import spaced
+from hybridinr_jax.packing.quantise import spaced_rows
+from hybridinr_jax.packing.quick.groups import NOTHING, next_residual, read_groups, write_groups
 from hybridinr_jax.packing.side_information import (
     ERROR_BITS,
     ERROR_ONE,
@@ -33,7 +34,6 @@ _OFFSETS = np.array(
     [step for axes in (1, 2) for step in product((-1, 0, 1), repeat=3) if sum(map(abs, step)) == axes]
 )
 _FACES = 6
-_NO_CURSORS = np.empty(0, np.int64)
 U = np.uint64
 
 
@@ -78,35 +78,29 @@ def _search(
             rows[i, k], shares[i, k] = found[k] if k < np.int64(used) else first, _SHARES[used, heavy, k]
 
 
-def write_adjacent(out: Writer, column: Known, side: SideInformation) -> None:
+def write(out: Writer, column: Known, side: SideInformation) -> None:
     """Fills `column.errors`. The indices must fit int32."""
     residuals, groups = np.empty(side.rows, np.int32), np.empty(side.rows, np.uint8)
     weights = np.zeros(2, np.int64)
-    _run(column, side, weights, (residuals, groups, _NO_CURSORS))
-    sample = spaced(np.arange(side.rows), 4096)
+    _run(column, side, weights, (residuals, groups, NOTHING))
+    sample = spaced_rows(side.rows, 4096)
     known = np.stack([guide.errors[sample] for guide in side.guides[:2]], axis=1).astype(float)
     if known.any():
         trust = (np.abs(known).sum(axis=1) + np.abs(column.errors[sample]) + 4 * ERROR_ONE) ** -0.5
         fitted = np.linalg.lstsq(known * trust[:, None], column.errors[sample] * trust, rcond=1e-3)[0]
         weights = np.rint(fitted * (1 << WEIGHT_BITS)).astype(np.int64)
-        _run(column, side, weights, (residuals, groups, _NO_CURSORS))
+        _run(column, side, weights, (residuals, groups, NOTHING))
     for weight in weights.tolist():
         out.integer(weight)
-    ends = np.cumsum(np.bincount(groups, minlength=2 * LEVELS))
-    for members in np.split(residuals[np.argsort(groups, kind="stable")], ends[:-1]):
-        out.count(len(members))
-        out.array(members, noise=True)
+    write_groups(out, residuals, groups, 2 * LEVELS)
 
 
-def read_adjacent(source: Reader, side: SideInformation) -> Known:
-    weights, arrays, ends = np.array([source.integer(), source.integer()], np.int64), [], [0]
-    for _ in range(2 * LEVELS):
-        arrays.append(source.array(source.count(side.rows - ends[-1]), np.int32))
-        ends.append(ends[-1] + len(arrays[-1]))
-    check(ends[-1] == side.rows, "column")
-    column, cursors = Known.blank(side.rows), np.array(ends[:-1], np.int64)
-    _run(column, side, weights, (np.concatenate(arrays), np.empty(0, np.uint8), cursors))
-    check(cursors.tolist() == ends[1:], "column")
+def read(source: Reader, side: SideInformation) -> Known:
+    weights = np.array([source.integer(), source.integer()], np.int64)
+    residuals, bounds = read_groups(source, side.rows, 2 * LEVELS, np.int32)
+    column, cursors = Known.unfilled(side.rows), bounds[:-1].copy()
+    _run(column, side, weights, (residuals, np.empty(0, np.uint8), cursors))
+    check(np.array_equal(cursors, bounds[1:]), "column")
     return column
 
 
@@ -135,9 +129,7 @@ def _code_rows(values: np.ndarray, errors: np.ndarray, sides: tuple, coded: tupl
         expected = min(level(activity >> ERROR_BITS & 0xFFFFFFFF), LEVELS - 1)
         group = 2 * expected + (abs(fraction) > ERROR_ONE // 4)
         if len(cursors):
-            at = cursors[U(group)]
-            cursors[U(group)] = at + 1
-            values[i] = np.int32(base + step + sign * residuals[U(min(at, len(rows) - 1))])
+            values[i] = np.int32(base + step + sign * next_residual(residuals, cursors, group))
         else:
             residuals[i], groups[i] = sign * (values[i] - base - step), group
         errors[i] = (values[i] - base) * ERROR_ONE - guess
