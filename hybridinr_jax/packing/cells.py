@@ -8,12 +8,14 @@ import numpy as np
 from hybridinr_jax.kernels.jit import compiled
 from hybridinr_jax.packing.bits import read_bits, write_bits
 from hybridinr_jax.packing.grid import read_remainder, write_remainder
+from hybridinr_jax.packing.order import is_sorted
 from hybridinr_jax.packing.quantise import Quantised, distinct_values, spaced
 from hybridinr_jax.packing.wire import Reader, Writer
 from hybridinr_jax.signals.occupancy import octree, tail
 
 SMALL = 1 << 21  # Whole numbers from zero to below this are their own cells.
 _SCALES_PAST_ISOLATION = 2  # Once points are alone in their cells, finer scales soon hold only noise.
+_MOST_SPREAD = 32  # Cells of its box's largest face for each point of a dense surface, at the very most.
 _NOISY_SCALES_KEPT = 4  # So few are not worth cutting from a grid that the data really has.
 
 
@@ -48,6 +50,16 @@ def _truncate(values: np.ndarray, cells: np.ndarray) -> bool:
         cells[i] = cell
         misses |= np.int32(np.float32(cell) != value)
     return misses == 0
+
+
+def may_suit_octree(axes: Sequence[np.ndarray] | np.ndarray) -> bool:
+    """Could these three columns of indices be a dense surface, or sorted? It looks only at a sample."""
+    samples = [np.sort(spaced(axis, 256)) for axis in axes]
+    spans = sorted(int(sample[-1 - len(sample) // 50]) - int(sample[len(sample) // 50]) for sample in samples)
+    if spans[1] * spans[2] < _MOST_SPREAD * len(axes[0]):
+        return True
+    run = np.stack([axis[len(axis) // 2 :][:128] for axis in axes], axis=1)
+    return is_sorted(run.astype(np.uint32))
 
 
 @dataclass(frozen=True, eq=False)

@@ -75,8 +75,10 @@ def pack_list(names: Sequence[str], columns: Sequence[Quantised], mode: Mode, ef
 def _list_quickly(names: Sequence[str], columns: Sequence[Quantised]) -> Parts:
     columns = [without_raw_bits(column) for column in columns]
     keys, clocks = scanner.key_columns(names), scanner.clock_columns(names)
-    first = [*([] if names[0] else scanner.leading_columns(names)), *range(AXES)]
-    first.sort(key=lambda column: 1 if column in clocks else 2 * (column not in keys))
+    first = [
+        *([] if names[0] else sorted(scanner.leading_columns(names), key=clocks.__contains__)),
+        *range(AXES),
+    ]
     table, positions, attributes = KnownColumns(len(columns[0].values)), Writer(), Writer()
     chooser = Chooser(table, columns, keys, clocks)
     for column in dict.fromkeys([*first, *range(len(columns))]):

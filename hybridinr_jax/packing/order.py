@@ -32,6 +32,11 @@ def _disorder(cells: np.ndarray, sort: int) -> float:
     return np.log2(1 + np.abs(np.diff(_sorted_rows(cells, sort)) - 1)).sum()
 
 
+def is_sorted(cells: np.ndarray) -> bool:
+    """Are the uint32 `cells` [n, 3] in one of the common orders?"""
+    return any(not _disorder(cells, sort) for sort in range(len(SORTS)))
+
+
 def write_order(out: Writer, cells: np.ndarray, distinct: int) -> None:
     """Enough to rebuild the uint32 `cells` [n, 3] from the `distinct` ones in Morton order."""
     copies = np.empty(0, np.int64)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hybridinr_jax.files.cloud import Cloud
-from hybridinr_jax.packing.cells import estimated_bytes, fit_axes, read_axis, small_cells
+from hybridinr_jax.packing.cells import estimated_bytes, fit_axes, may_suit_octree, read_axis, small_cells
 from hybridinr_jax.packing.columns import AXES, KnownColumns, read_column, write_column
 from hybridinr_jax.packing.grid import Grid
-from hybridinr_jax.packing.listing import plan_list, unpack_list
+from hybridinr_jax.packing.listing import pack_list, plan_list, unpack_list
 from hybridinr_jax.packing.order import read_order, write_order
 from hybridinr_jax.packing.planner import Planner, write_quickly
 from hybridinr_jax.packing.quantise import ATTRIBUTE_REPEATS, AXIS_REPEATS, Quantised, quantise
@@ -64,13 +64,17 @@ def _size(tile: Tile) -> float:
 
 def pack_tile(cloud: Cloud, mode: Mode, effort: Effort) -> Tile:
     """`mode.any_order` must be set wherever the order may go, as with `geometry_only`."""
-    if (cells := small_cells(cloud.positions, signed_zero=not mode.geometry_only)) is not None:
+    hurried = effort.quick and not mode.any_order
+    cells = small_cells(cloud.positions, signed_zero=not mode.geometry_only)
+    if cells is not None and (not hurried or may_suit_octree(cells.T)):
         tree = octree.build(cells)
         if not cloud.attributes and _says_all(tree, cells, mode):
             return Tile(tree, Parts(), tree.points, None)
         spatial = _as_cells(cloud, tree, cells, mode)
         if spatial.needs_no_trial(mode):
             return _with_attributes(spatial, quantised_attributes(cloud))
+    if hurried:
+        return _without_trials(cloud, mode, effort)
     if mode.geometry_only:
         return _smallest(distinct_positions(cloud), mode)
     tile = _smallest(cloud, mode)
@@ -117,6 +121,18 @@ def _on_grids(columns: Sequence[Quantised], mode: Mode) -> _Spatial:
         axis.write(positions)
     write_order(order, cells[rows], tree.points)
     return _Spatial(tree, Parts(b"", bytes(positions), bytes(order)), [axis.column for axis in axes], rows)
+
+
+def _without_trials(cloud: Cloud, mode: Mode, effort: Effort) -> Tile:
+    """An octree only for what is plainly dense or sorted, and otherwise a list."""
+    names, values = zip(*to_columns(cloud), strict=True)
+    axes = [quantise(np.array(axis), AXIS_REPEATS, mode.step) for axis in values[:AXES]]
+    attributes = quantised_attributes(cloud)
+    if not any(axis.grid.binary for axis in axes) and may_suit_octree([axis.index for axis in axes]):
+        spatial = _on_grids(axes, mode)
+        if spatial.is_dense or spatial.needs_no_trial(mode):
+            return _with_attributes(spatial, attributes)
+    return Tile(None, pack_list(names, axes + attributes, mode, effort), len(cloud), None)
 
 
 def _smallest(cloud: Cloud, mode: Mode) -> Tile:

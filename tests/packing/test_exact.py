@@ -14,7 +14,7 @@ from hybridinr_jax.packing import rows
 from hybridinr_jax.packing.discarding import matches
 from hybridinr_jax.packing.frame import pack, unpack, unpack_box
 from hybridinr_jax.packing.preamble import TYPES
-from hybridinr_jax.packing.types import Mode
+from hybridinr_jax.packing.types import Effort, Mode
 
 EXAMPLES = clouds.examples()
 GEOMETRY, ANY_ORDER = Mode(geometry_only=True), Mode(any_order=True)
@@ -31,7 +31,11 @@ def finite_positions(cloud):
 
 def assert_every_mode_keeps_its_promise(cloud):
     whole, reordered, bare = (unpacked(pack(cloud, mode)) for mode in (Mode(), ANY_ORDER, GEOMETRY))
-    assert contents(whole) == contents(cloud)
+    assert (
+        contents(whole)
+        == contents(unpacked(pack(cloud, Mode(), effort=Effort(quick=True))))
+        == contents(cloud)
+    )
     assert (whole.layout, repr(whole.scale), repr(whole.offset)) == (
         cloud.layout,
         repr(cloud.scale),
