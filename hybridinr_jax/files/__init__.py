@@ -179,6 +179,10 @@ def target_format(suffix: str, source: str = "") -> str:
 def to_convert(cloud: Cloud, target: str) -> Cloud:
     """The plain cloud, as it is to be exported to `target`."""
     found = plain(cloud)
+    if FORMATS.get(cloud.layout.format) in ("text", "pts"):
+        from hybridinr_jax.files import digits, text
+
+        found = replace(found, attributes=digits.kept(cloud, text.details(cloud).text, found.attributes))
     return convert.for_las(cloud, found) if is_las(target) else found
 
 
@@ -197,7 +201,9 @@ def without(cloud: Cloud, drop: Collection[str]) -> Cloud | None:
         if all(dropped := [convert.listed(channel, drop) for channel in channels]):
             names.add(name)
         elif any(dropped) and name not in names:
-            return None
+            if cloud.layout.format != "pcd":
+                return None
+            names.update(itertools.compress(channels, dropped))
     with _distrusting_layout():
         return _module(cloud.layout.format).without(cloud, names) if names else cloud
 

@@ -116,7 +116,7 @@ def fit(
         return not listed(name, drop)
 
     def typed(values: np.ndarray) -> np.ndarray | None:
-        if holds.labels and values.dtype.kind in "UT":
+        if holds.labels and values.dtype.kind in "UTO":
             return values
         exact = structs.exactly(values, holds.types)
         if exact is None and PRECISION in drop and values.dtype.kind in "iuf":
@@ -125,6 +125,12 @@ def fit(
         return exact
 
     attributes = _with_colours(cloud.attributes, holds, drop)
+    if not holds.labels and (long := [name for name, column in attributes.items() if column.dtype == object]):
+        if PRECISION not in drop:
+            raise CodecError(
+                f"{target} cannot hold every digit of {long[0]!r}; to round, add --drop={PRECISION}"
+            )
+        attributes |= {name: attributes[name].astype(np.float64) for name in long}
     held: dict[str, np.ndarray] = {}
     for name, column in attributes.items():
         named = holds.names is None or name.lower() in set(holds.names) - set(map(str.lower, held))

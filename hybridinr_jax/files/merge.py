@@ -74,10 +74,10 @@ def _column(pieces: Mapping[str, np.ndarray], title: str, rounding: bool) -> np.
     """In a type that holds every piece."""
     cause = f"no one type holds {convert.remedy([title])}"
     require_alike(
-        {name: piece.dtype.kind in "biuf" or piece.dtype.kind for name, piece in pieces.items()}, cause
+        {name: piece.dtype.kind in "biufO" or piece.dtype.kind for name, piece in pieces.items()}, cause
     )
     common = np.result_type(*pieces.values())
-    odd = [name for name, piece in pieces.items() if structs.exactly(piece, [common]) is None]
-    if common.kind == "f" and odd and not rounding:
+    cast = pieces if common.kind == "f" and not rounding else {}
+    if odd := [name for name, piece in cast.items() if structs.exactly(piece, [common]) is None]:
         raise refusal([next(name for name in pieces if name != odd[0]), odd[0]], cause)
     return np.concatenate(list(pieces.values()))

@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import msgpack
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import spelling, structs
+from hybridinr_jax.files import colours, spelling, structs
 from hybridinr_jax.files.cloud import Buffer, Cloud, Extras, Holds, Layout, Reading
 from hybridinr_jax.files.spelling import Table
 
@@ -109,6 +109,14 @@ def _compress(cloud: Cloud, header: Header) -> bytes:
     return _SIZES.pack(len(packed), len(planes)) + packed
 
 
+def _printed(header: Header, rows: Buffer, reading: Reading) -> np.dtype:
+    """The columns of text. PCL's reader steps over a number for each value of padding; not all write them."""
+    first = re.search(rb"\S[^\r\n]*", rows)
+    if first and len(first[0].split()) >= len(structs.fields(header.record)) and not reading.format1:
+        return header.record
+    return structs.flat(field for field in header.fields if field[0] != "_")
+
+
 def read(data: Buffer, format: str, reading: Reading) -> Cloud:
     found = _DATA.search(data, 0, structs.MAX_HEADER_BYTES)
     if not found:
@@ -119,7 +127,7 @@ def read(data: Buffer, format: str, reading: Reading) -> Cloud:
     if header.encoding == "ascii":
         from hybridinr_jax.files import table  # loads Numba
 
-        printed = structs.flat(field for field in header.fields if field[0] != "_")  # padding is not printed
+        printed = _printed(header, data[start:], reading)
         cloud, text, end = table.read_declared(data, start, header.points, printed, reading.format1)
     elif header.encoding == "binary":
         cloud = structs.read(data, start, header.points, header.record)
@@ -196,12 +204,29 @@ def for_step(cloud: Cloud, step: float) -> Cloud:
     return replace(cloud, layout=replace(cloud.layout, data=msgpack.encode(details._replace(text=text))))
 
 
+def _without_channels(cloud: Cloud, text: Table | None, names: Set[str]) -> Cloud | None:
+    """With zeros in some channels of a packed colour. None if it is text that spells a float."""
+    if names.isdisjoint((*colours.RGB, "alpha")):
+        return cloud
+    columns = plain(cloud).attributes
+    for name in colours.packed(columns).keys() - names:
+        column, stored = (
+            colours.without({name: columns[name]}, names.__contains__)[name],
+            cloud.attributes[name],
+        )
+        if text and not (column.dtype.kind in "iu" and np.array_equal(stored, columns[name])):
+            return None
+        cloud = replace(cloud, attributes=cloud.attributes | {name: column})
+    return cloud
+
+
 def without(cloud: Cloud, names: Set[str]) -> Cloud | None:
     start, text, after = _details(cloud)
     header = _parse(start)
     kept = structs.kept_fields(header.fields, names)
-    if kept is None:
+    if kept is None or (zeroed := _without_channels(cloud, text, names)) is None:
         return None
+    cloud = zeroed
     lines = []
     for line in start.splitlines(keepends=True):
         key, *words = line.split() or [b""]

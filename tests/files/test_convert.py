@@ -143,3 +143,41 @@ def test_dropping_the_channels_drops_a_packed_colour(suffix, encoding):
     assert list(independent(written(cloud, suffix, ["red", "green", "blue"]), suffix)[1]) == ["ring"]
     rest = independent(written(cloud, suffix, ["red"]), suffix)[1]
     assert "red" not in rest and (rest["green"] == 0x20 if suffix == ".ply" else rest["rgb"] == 0x2030).all()
+
+
+def test_a_scanners_pts_fills_the_standard_fields_of_las():
+    found = load(written(files.read(b"2\n1.5 2 3 -1176 221 120 62\n4 5 6 29 0 1 255\n", ".pts"), ".las"))
+    assert not list(found.point_format.extra_dimensions)
+    assert_array_equal([found.intensity, found.blue], [[872, 2077], [62 * 256, 255 * 256]])
+
+
+LONG = b"x;y;z;t;id;short\n0,5;1;2;1700000000,123456789;9007199254740995;0,1\n"
+LONG += b"1,5;3;2;1700000000,123456790;;0,25\n"
+
+
+def test_digits_beyond_a_double_reach_text_and_are_not_rounded_unasked():
+    cloud = files.read(LONG, ".csv")
+    first, second = (line.split() for line in written(cloud, ".txt").splitlines()[1:])
+    assert first[3:] == [b"1700000000.123456789", b"9007199254740995", b"0.1"]
+    assert second[3:] == [b"1700000000.123456790", b"nan", b"0.25"]
+    with pytest.raises(CodecError, match=r"every digit of 't'.*--drop=precision$"):
+        files.write(cloud, ".npy")
+    assert independent(written(cloud, ".npy", ["precision"]), ".npy")[1]["t"][0] == 1700000000.123456789
+    assert list(independent(written(cloud, ".npy", ["t", "id"]), ".npy")[1]) == ["short"]
+
+
+@pytest.mark.parametrize("style", ["%.18e", "%.9f", "%.25f", "%r"])
+def test_printed_doubles_need_no_rounding(style):
+    times = (1.7e9 + np.random.default_rng(0).random(9)).tolist()
+    data = "x,y,z,t\n" + "".join(f"1.5,{row},3,{style % time}\n" for row, time in enumerate(times))
+    assert independent(written(files.read(data.encode(), ".csv"), ".ply"), ".ply")[1]["t"].tolist() == times
+
+
+@pytest.mark.parametrize("padding", [b"", b" 0 0 0 0"])
+def test_text_pcd_with_or_without_the_numbers_of_its_padding(padding):
+    header = b"FIELDS x y z _ intensity%s\nSIZE 4 4 4 1 4%s\nTYPE F F F U F%s\nCOUNT 1 1 1 4 1%s\n"
+    header += b"POINTS 2\nDATA ascii\n"
+    data = header % (b" ring", b" 2", b" U", b" 1") + b"1 2 3%s 5.5 7\n4 5 6%s 9 8\n" % (padding, padding)
+    np.testing.assert_equal(reread(data, ".pcd").attributes, {"intensity": [5.5, 9], "ring": [7, 8]})
+    narrower = header % ((b"",) * 4) + b"1 2 3%s 5.5\n4 5 6%s 9\n" % (padding, padding)
+    assert written(files.read(data, ".pcd"), ".pcd", ["ring"]) == narrower
