@@ -14,7 +14,7 @@ import plyfile
 from hybridinr_jax import files
 from hybridinr_jax.bench.checks import check_points, row_keys
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files.cloud import Cloud, NotACloud
+from hybridinr_jax.files.cloud import Cloud, Doubtful, NotACloud
 
 MAX_GRID_BITS = 21  # G-PCC's Morton codes have 64 bits
 DEFAULT_BITS = 12  # for a cloud with no grid of its own; MPEG's static objects mostly have as many
@@ -80,7 +80,7 @@ def _natural(path: Path) -> list[object]:
 
 def _count(path: Path) -> int:
     try:
-        with suppress(NotACloud):
+        with suppress(NotACloud, Doubtful):
             return len(files.read(path))
     except CodecError as error:
         raise CodecError(f"{path}: {error}") from error

@@ -20,7 +20,6 @@ from hybridinr_jax.files import colours, convert, evidence, text_reading
 from hybridinr_jax.files.cloud import (
     Buffer,
     Cloud,
-    Company,
     Doubtful,
     Extras,
     Holds,
@@ -101,7 +100,7 @@ def has_cloud_suffix(path: PurePath) -> bool:
 
 def holds_points(path: PurePath) -> bool:
     """Whether a file found in a folder is likely to be a cloud, judging by its name alone."""
-    return has_cloud_suffix(path) and not evidence.is_companion(Company(path, path.name))
+    return has_cloud_suffix(path) and not evidence.may_be_companion(path)
 
 
 def _content(source: Buffer, suffix: str) -> tuple[memoryview, str]:

@@ -22,7 +22,7 @@ def templates(table: Table) -> Iterator[list[bytes]]:
     """Each template in parts: the text before the first slot, that slot, the text before the next, ..."""
     text, end = table.templates, 0
     for size in np.frombuffer(table.sizes, "<u4").tolist():
-        parts, at, end = [], end, end + size
+        parts, at, end = list[bytes](), end, end + size
         while (start := text.find(0, at, end)) >= 0:
             stop = start + lines.SLOT_BYTES
             if text[start + 1] == lines.VERBATIM:

@@ -122,9 +122,9 @@ def _decimal_mark(numbers: list[str], delimiter: str) -> Mark:
         return "."
     if not certain and doubtful_marks == {","} and delimiter == ";":
         return ","  # semicolons are what spreadsheets write where the comma is the decimal mark
-    example = next(number for number in numbers if "," in number)
+    example = max(numbers, key=lambda number: ("," in number, number.count(".") > 1))
     raise Doubtful(
-        f"the comma in {example!r} may mark decimals or thousands; give --decimal=comma or --decimal=point"
+        f"the {'comma' if ',' in example else 'points'} in {example!r} may mark decimals or thousands; give --decimal=comma or --decimal=point"
     )
 
 

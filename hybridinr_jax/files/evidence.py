@@ -6,6 +6,7 @@ A file is read only if nothing here speaks against it. The user's word settles e
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import PurePath
 
 import numpy as np
 
@@ -38,7 +39,8 @@ def check_shape(shape: tuple[int, ...], options: ReadOptions) -> None:
     if among_others(options) and shape[-2:] in MATRICES:
         raise options.doubt(f"its {shape[-2]} by {shape[-1]} numbers may be a matrix", "x,y,z")
     if among_others(options) and not options.names and shape[-1] > MAX_UNTITLED:
-        raise options.doubt(f"it has {shape[-1]} columns and no titles, so it may not be a cloud", "x,y,z")
+        refusal = options.denial if shape[0] == 1 else options.doubt  # One long row is a record of a sensor.
+        raise refusal(f"it has {shape[-1]} columns and no titles, so it may not be a cloud", "x,y,z")
 
 
 def check_values(rows: np.ndarray, options: ReadOptions, first: int = 0) -> None:
@@ -74,9 +76,9 @@ def _is_steady(steps: np.ndarray) -> bool:
     return bool(high < 1.2 * low)
 
 
-def is_companion(company: Company) -> bool:
+def is_companion(path: PurePath) -> bool:
     """Whether a file, or its folder, has the very name of something that lies beside scans."""
-    path, exact = company.path, rf"(?i)({_COMPANION})[-_\d]*"
+    exact = rf"(?i)({_COMPANION})[-_\d]*"
     named = re.fullmatch(rf"{exact}|.*[._-](pose|calib|info)s?", path.stem)
     return path.suffix.lower() in _SHARED_SUFFIXES and bool(named or re.fullmatch(exact, path.parent.name))
 
@@ -86,10 +88,16 @@ def holds_indices(name: str) -> bool:
     return bool(re.search(rf"(?i)(?<![a-z])({_INDICES})[-_\d]*\.(npy|txt|csv|bin)$", name))
 
 
+def may_be_companion(path: PurePath, words: str = _COMPANION) -> bool:
+    """As `is_companion`, or if its name only starts with such a word."""
+    starts = re.match(rf"(?i)({words})(?![a-z])", path.stem)
+    return is_companion(path) or (path.suffix.lower() in _SHARED_SUFFIXES and bool(starts))
+
+
 def _check_name(reading: Reading, company: Company, options: ReadOptions) -> None:
     path = company.path
-    suspects = _ROUTE if reading.declared or path.suffix.lower() == ".bin" else _COMPANION
-    if not company.named and (is_companion(company) or re.match(rf"(?i)({suspects})(?![a-z])", path.stem)):
+    is_plain = reading.declared or path.suffix.lower() == ".bin"
+    if not company.named and may_be_companion(path, _ROUTE if is_plain else _COMPANION):
         raise options.doubt("its name is that of a file that lies beside scans", "x,y,z")
     attribute = rf"(?i)(?<![a-z])({_ATTRIBUTE})[-_\d]*$"
     beside = re.search(attribute, path.stem) or re.match(attribute, path.parent.name)
@@ -107,7 +115,7 @@ def weigh(settle: Callable[[ReadOptions], Reading], options: ReadOptions) -> Rea
     try:
         reading = settle(replace(options, columns=None))
     except Doubtful:
-        if not company.named and is_companion(company):
+        if not company.named and is_companion(company.path):
             raise NotACloud("its name and its content are not those of a cloud") from None
         if options.columns is None:
             raise

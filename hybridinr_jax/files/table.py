@@ -258,7 +258,7 @@ def _keeps_digits(stored: np.ndarray, values: np.ndarray, slot: Slot) -> bool:
 def _labels(cloud: Cloud, table: Table) -> dict[str, np.ndarray]:
     """The columns of words, from one pass over the rows."""
     names, strings = [slot.name for slot in table.slots if slot.declared == TEXT], np.dtypes.StringDType()
-    pieces = [np.empty(0, strings)]
+    pieces: list[np.ndarray] = [np.empty(0, strings)]
     for piece in write(cloud, table, set(names)) if names else ():
         cells = bytes(piece).decode(errors="backslashreplace").replace('""', '"').split("\0")
         pieces.append(np.array(cells[:-1], strings))

@@ -49,14 +49,22 @@ def _period(values: np.ndarray) -> int | None:
         sample = np.nan_to_num(values[places])
         bands = 4 if len(sample) < 1000 else 8
         edges = np.sort(sample)[np.arange(1, bands) * len(sample) // bands]
-        classes = 2 * np.searchsorted(edges, sample) + (sample == np.rint(sample))
+        is_whole = sample == np.rint(sample)
+        classes = 2 * np.searchsorted(edges, sample) + is_whole
     classes = np.unique(classes, return_inverse=True)[1]
     contrasts = np.array([_contrast(classes, places % width, width) for width in range(1, _MAX_TESTED + 1)])
     # Where beams or returns take turns, a multiple of the true width shows more than it does.
     width = int(np.argmax(contrasts >= 0.8 * contrasts[:MAX_FOUND].max())) + 1
     found = contrasts[width - 1]
-    rivals = [contrasts[part - 1] for part in range(3, width) if width % part == 0 and width >= 8]
-    return width if width >= 3 and found > max(contrasts.max() / 2, 3 * max(rivals, default=0), 0) else None
+    if width < 3 or found <= max(contrasts.max() / 2, 0):
+        return None
+    # So a wide row may be several points, unless only some of those would have whole numbers in a column.
+    wholes = np.bincount(places % width, is_whole) / np.bincount(places % width)
+    for part in range(3, width if width >= 8 else 0):
+        alike = width % part == 0 and np.ptp(wholes.reshape(-1, part), axis=0)[:3].max() < 0.9
+        if alike and 3 * contrasts[part - 1] >= found:
+            return None
+    return width
 
 
 def _of_siblings(count: int, siblings: Sequence[tuple[Path, int]]) -> int | None:

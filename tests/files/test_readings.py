@@ -43,6 +43,7 @@ CLOUDS = {
     "nuscenes.bin": floats(XYZ, COLOURS[:, 0], RINGS),
     "normals6.bin": floats(XYZ, UNIT),
     "seven.bin": floats(XYZ, COLOURS, SHARE),
+    "eight.bin": floats(XYZ, SHARE, COLOURS, RINGS),
     "bare.txt": text(XYZ, delimiter=" "),
     "coloured.txt": text(XYZ, COLOURS, UNIT, delimiter=" "),
     "sorted.csv": text(XYZ[np.argsort(XYZ[:, 0])], SHARE),
@@ -89,6 +90,7 @@ OTHERS = {
     "postcodes.csv": text(IDS, XYZ[:, :2], titles="postcode,latitude,longitude"),
     "velo_to_cam.txt": b"R: 1 0 0 0 1 0 0 0 1\nT: 0.1 0.2 0.3\n",
     "poses/00.txt": text(XYZ, XYZ, XYZ, XYZ, delimiter=" "),
+    "data/000.txt": text(RNG.random((1, 30)), delimiter=" "),
     "notes.txt": b"Scanned on\n2024 01 15\nby the north team\nin the rain\n",
     "depth.npy": npy(np.zeros((99, 99))),
 }

@@ -39,6 +39,7 @@ SAVED = {
 REFUSED = {
     "x,y,z\n1,5,2,5,3,5\n": "3 titles, but rows have 6 cells.*--columns",
     "1,500\t2,250\t3,125\n": "'1,500'.*--decimal=comma",
+    "1.234.567 1.5 2\n": "points in '1.234.567'",
     "100,500 200,250 300,125\n": "--decimal=comma",
     "1\t2\t3\n" * 500 + "1,500\t2\t3\n": "--decimal=comma",
     "1,0.5,0.5,0.5\n2,0.5,0.5,0.5\n3,0.5,0.5,0.5\n": "counts the rows.*--columns",
