@@ -123,8 +123,9 @@ def _decimal_mark(numbers: list[str], delimiter: str) -> Mark:
     if not certain and doubtful_marks == {","} and delimiter == ";":
         return ","  # semicolons are what spreadsheets write where the comma is the decimal mark
     example = max(numbers, key=lambda number: ("," in number, number.count(".") > 1))
+    signs = "comma" if "," in example else "points"
     raise Doubtful(
-        f"the {'comma' if ',' in example else 'points'} in {example!r} may mark decimals or thousands; give --decimal=comma or --decimal=point"
+        f"the {signs} in {example!r} may mark decimals or thousands; give --decimal=comma or --decimal=point"
     )
 
 

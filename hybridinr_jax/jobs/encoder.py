@@ -107,7 +107,8 @@ class Encoder:
         if self._job.mode.geometry_only:
             stored |= self.entries.folders
         if missing := [name for name in names if name not in stored]:
-            raise CodecError(f"the new stream: missing from the stream: {some(missing)}")
+            with _forgetting_on_error(self._destination):
+                raise CodecError(f"the new stream: missing from the stream: {some(missing)}")
         if not (self.entries.frames or self.entries.unread or self._destination.earlier):
             raise CodecError(if_empty)
         self._job.workers.report(1)

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Literal
 
 from hybridinr_jax import files
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.files import evidence, npy, structs
+from hybridinr_jax.files import dialect, evidence, npy, structs
 from hybridinr_jax.files.cloud import Company, ReadOptions
 from hybridinr_jax.format.names import matches_glob, printable, suffix_of
 from hybridinr_jax.jobs.sources import FileSource
@@ -19,6 +20,9 @@ from hybridinr_jax.jobs.sources import FileSource
 _LINE_SUFFIXES = (".txt", ".csv", ".labels", ".seg")
 _LABEL_BYTES = 1, 2, 4, 8
 _SIBLINGS = 16
+_ANY = b"/"  # the tie of a .bin, since nuScenes names its labels by tokens that only its tables explain
+
+Series = tuple[bytes, bytes]
 
 
 @dataclass(frozen=True)
@@ -44,10 +48,17 @@ def _is_named(source: FileSource, glob: str) -> bool:
     return any(matches_glob(name, os.fsencode(glob)) for name in (source.name, os.fsencode(source.path)))
 
 
-def _series(source: FileSource) -> tuple[bytes, bytes]:
+def _series(source: FileSource) -> Series:
     """Frames of one recording lie in one folder, and differ only in the digits of their names."""
     folder, _, name = source.name.rpartition(b"/")
     return folder, re.sub(rb"\d+", b"0", name)
+
+
+def _ties(source: FileSource) -> list[bytes]:
+    """What files that go together share: their folder, or else the start of their names or its digits."""
+    folder, _, name = source.name.rpartition(b"/")
+    stem = name.partition(b".")[0]
+    return [folder + b"//", b" ".join(re.findall(rb"\d+", stem)) or stem]
 
 
 class Readings:
@@ -76,32 +87,34 @@ class Readings:
     def partner(self, source: FileSource, rows: int) -> str | None:
         """Another input that may go with a cloud row by row, such as its labels, colours or faces."""
         own = _series(source)
-        others = *self._by_rows.get(rows, {}).items(), *self._indices.get(own[0], {}).items()
+        groups = [self._by_rows.get((rows, tie), {}) for tie in (*_ties(source), _ANY)]
+        others = (item for group in (*groups, self._indices.get(own[0], {})) for item in group.items())
         return next((os.fsdecode(name) for series, name in others if series != own), None)
 
     @cached_property
-    def _by_series(self) -> dict[tuple[bytes, bytes], list[FileSource]]:
+    def _by_series(self) -> dict[Series, list[FileSource]]:
         """The largest few of each."""
-        found = defaultdict[tuple[bytes, bytes], list[FileSource]](list)
+        found = defaultdict[Series, list[FileSource]](list)
         for source in sorted(self._files, key=lambda source: -source.size):
             if len(series := found[_series(source)]) < _SIBLINGS:
                 series.append(source)
         return found
 
     @cached_property
-    def _by_rows(self) -> dict[int, dict[tuple[bytes, bytes], bytes]]:
-        """For each number of rows, one name from each series in which a file may have that many."""
-        found = defaultdict[int, dict[tuple[bytes, bytes], bytes]](dict)
+    def _by_rows(self) -> dict[tuple[int, bytes], dict[Series, bytes]]:
+        """For a number of rows and a tie, one name from each series in which a file may have both."""
+        found = defaultdict[tuple[int, bytes], dict[Series, bytes]](dict)
         for source in self._files:
             with suppress(CodecError, OSError):  # Storing the file will report that.
-                for rows in _row_counts(source):
-                    found[rows].setdefault(_series(source), source.name)
+                ties = [_ANY] if suffix_of(source.name) == ".bin" else _ties(source)
+                for key in product(_row_counts(source), ties):
+                    found[key].setdefault(_series(source), source.name)
         return found
 
     @cached_property
-    def _indices(self) -> dict[bytes, dict[tuple[bytes, bytes], bytes]]:
+    def _indices(self) -> dict[bytes, dict[Series, bytes]]:
         """The files of row numbers in each folder."""
-        found = defaultdict[bytes, dict[tuple[bytes, bytes], bytes]](dict)
+        found = defaultdict[bytes, dict[Series, bytes]](dict)
         for source in self._files:
             if evidence.holds_indices(source.path.name):
                 found[_series(source)[0]][_series(source)] = source.name
@@ -115,7 +128,10 @@ def _row_counts(source: FileSource) -> Iterator[int]:
         with source.path.open("rb") as file:
             yield npy.row_count(file.read(structs.CHUNK_BYTES))
     elif suffix in _LINE_SUFFIXES:
-        lines = sum(chunk.count(b"\n") for chunk in source.chunks())
-        yield from (lines - 1, lines, lines + 1)  # for titles, and a last line without an end
+        with source.path.open("rb") as file:
+            is_cloud = dialect.axis_titles(dialect.tidy(file.readline(4096).strip()), " ")
+        if not is_cloud:
+            lines = sum(chunk.count(b"\n") for chunk in source.chunks())
+            yield from (lines - 1, lines, lines + 1)  # for titles, and a last line without an end
     elif suffix == ".bin" or suffix not in files.SUFFIXES:
         yield from (source.size // size for size in _LABEL_BYTES if source.size % size == 0)

@@ -12,6 +12,7 @@ from stream import samples
 import hybridinr_jax as hpc
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files import evidence
+from hybridinr_jax.jobs import grouping
 
 QUICK = {"preset": "fast", "time_budget": 0}
 FAST = "--preset=fast", "--time-budget=0"
@@ -101,7 +102,8 @@ def test_a_stream_records_how_each_file_was_read(monkeypatch):
     [
         {"color.npy": npy(RNG.random((300, 3)))},
         {"segment.npy": npy(np.arange(300))},
-        {"labels/000.label": np.arange(300, dtype="u4").tobytes()},
+        {"labels/coord.label": np.arange(300, dtype="u4").tobytes()},
+        {"lidarseg/8f3a_lidarseg.bin": bytes(RNG.integers(0, 32, 300, np.uint8))},
         {"coord.labels": b"7\n" * 300},
         {"faces.npy": npy(RNG.integers(0, 300, (50, 3)))},
     ],
@@ -116,8 +118,18 @@ def test_arrays_that_go_together_keep_their_rows_together(partner):
 
 
 def test_frames_of_one_size_may_be_reordered():
-    info = hpc.encode(folder({"0.npy": npy(XYZ), "1.npy": npy(-XYZ)}), any_order=True, **QUICK)
-    assert info.discarded == ("point order",)
+    titled = b"x y z i r g b" + SCAN[3:]
+    contents = {"0.npy": npy(XYZ), "1.npy": npy(-XYZ), "a.csv": titled, "images/7.png": bytes(2400)}
+    info = hpc.encode(folder(contents), any_order=True, **QUICK)
+    assert [entry.name for entry in info.entries if entry.remark] == ["a.csv"]
+
+
+def test_the_final_check_notices_a_missing_input(monkeypatch):
+    gather = grouping.gather
+    monkeypatch.setattr(grouping, "gather", lambda inputs, *rest: gather(list(inputs)[1:], *rest))
+    with pytest.raises(CodecError, match=r"missing from the stream: a\.pts"):
+        hpc.encode(folder({"a.pts": SCAN, "b.pts": SCAN}), **QUICK)
+    assert samples.listing() == ["in"]
 
 
 def test_named_files_beside_each_other():
