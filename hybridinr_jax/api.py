@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import atexit
 import io
 import os
 import sys
+import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path, PurePath
-from threading import RLock
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self, TypedDict, Unpack, cast
 
 from hybridinr_jax.errors import CodecError
@@ -107,11 +109,12 @@ class Writer:
         from hybridinr_jax.jobs.recording import recording
 
         _check_not_both(append, force)
-        self._output, self._lock, self._process = _destination(output, ""), RLock(), os.getpid()
+        self._output, self._lock, self._process = _destination(output, ""), threading.RLock(), os.getpid()
         with _clear_errors(), ExitStack() as stack:
             job = stack.enter_context(_job(**options))
             self._recording = stack.enter_context(recording(self._output, append, force, job))
             self._resources = stack.pop_all()
+        _writers.add(self)
 
     def add(self, cloud: Points, name: PathLike | None = None) -> None:
         """Add a frame. The caller may reuse its arrays as soon as this returns."""
@@ -152,8 +155,12 @@ class Writer:
         self.close()
 
     def __del__(self) -> None:
-        if not sys.is_finalizing():  # Then no thread runs any more.
+        if not self._recording or sys.is_finalizing():  # Then no thread runs any more.
+            return
+        if threading.current_thread() is threading.main_thread():
             self.close()
+        else:  # The garbage collector may have interrupted a thread that closing waits for.
+            threading.Thread(target=self.close).start()
 
     @contextmanager
     def _in_use(self) -> Iterator[Recording]:
@@ -161,6 +168,18 @@ class Writer:
             raise CodecError("the writer is closed, or is another process's; open one with append=True")
         with self._lock, _clear_errors(self._output):
             yield self._recording
+
+
+def _close_writers() -> None:
+    with ExitStack() as stack:
+        for writer in list(_writers):
+            stack.callback(writer.close)
+
+
+_writers: weakref.WeakSet[Writer] = weakref.WeakSet()
+# A flush needs thread pools, which stop before `atexit` calls anything. This is the hook that stops them.
+with suppress(RuntimeError):  # The program is already ending.
+    getattr(threading, "_register_atexit", atexit.register)(_close_writers)
 
 
 def open(stream: Stream, *, box: Box | None = None, **options: Unpack[RunOptions]) -> Frames:
@@ -311,6 +330,8 @@ def _entry_name(name: PathLike) -> bytes:
 
 def _destination(given: Output | None, default: str, is_file: bool = True) -> Path | BinaryIO:
     if not hasattr(given, "write"):
+        if not isinstance(given, str | os.PathLike | None):
+            raise CodecError(f"{type(given).__name__} is not an output; give a path or an open file")
         return _output(given, default, is_file)
     if isinstance(given, io.TextIOBase) or getattr(given, "closed", False):
         raise CodecError("the output is not open for writing bytes; open it with mode wb")

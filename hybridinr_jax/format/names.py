@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import PurePosixPath
 
 from hybridinr_jax.errors import CodecError
@@ -101,5 +102,6 @@ def matches_glob(name: bytes, glob: bytes) -> bool:
     return name == glob or any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
+@lru_cache(maxsize=64)  # Each step of a job asks, and paths are slow.
 def suffix_of(name: bytes) -> str:
     return PurePosixPath(os.fsdecode(name)).suffix.lower()

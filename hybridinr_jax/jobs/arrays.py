@@ -56,7 +56,7 @@ def snapshots(clouds: Clouds, mode: Mode) -> Snapshots:
     if not isinstance(frames, _Indexed):
         return Snapshots((snapshot(f, default_name(i, f), mode) for i, f in enumerate(frames)), None, False)
     lock, loaded = Lock(), isinstance(frames, list | tuple | np.ndarray)
-    sizes = [_size(frame) for frame in frames] if loaded else [UNKNOWN_SIZE] * len(frames)
+    sizes = [_size(frames[i]) if loaded else UNKNOWN_SIZE for i in range(len(frames))]
 
     def load(index: int) -> tuple[bytes, Cloud]:
         with lock:  # A lazy sequence may fill one buffer again and again.
@@ -89,7 +89,7 @@ def snapshot(points: Points, name: bytes, mode: Mode) -> Snapshot:
 
 def default_name(number: int, points: Points) -> bytes:
     """It names the format that the frame decodes to."""
-    shape = getattr(points, "shape", ())
+    shape: tuple[int, ...] = getattr(points, "shape", ())
     wide = len(shape) == 2 and shape[1] > 3 and not hasattr(points, "to_records")
     return b"%06d.%s" % (number, b"npy" if wide else b"ply")
 

@@ -141,9 +141,7 @@ def growing(output: Path | BinaryIO, admit: Callable[[Reader], None]) -> Iterato
                 if outdated := reader.version < container.VERSION:
                     _migrate(reader, space.draft)
             if outdated:
-                path.open("r+b").close()  # A rename would not notice that it is read-only.
-                shutil.copymode(path, space.draft)
-                outputs.publish(space.draft, path, force=True, durable=True)
+                _replace(path, space.draft)
             file, journal = stack.enter_context(path.open("r+b", buffering=0)), space.journal
             # This keeps out a writer that knows the file by another name. On Windows it would bar readers.
             if sys.platform != "win32":
@@ -161,6 +159,17 @@ def growing(output: Path | BinaryIO, admit: Callable[[Reader], None]) -> Iterato
             if reader.version < container.VERSION:
                 raise CodecError(f"{reader.name}: has format {reader.version}; append to it by its path")
             yield stack.enter_context(closing(Growing(output, reader, None)))
+
+
+def _replace(path: Path, draft: Path) -> None:
+    """Whoever could use the file before can use it afterwards."""
+    path.open("r+b").close()  # A rename would not notice that it is read-only.
+    for owner in (-1, path.stat().st_uid) if hasattr(os, "chown") else ():
+        with suppress(OSError):  # Only root may give a file away, but its group may still be set.
+            os.chown(draft, owner, path.stat().st_gid)
+    with suppress(PermissionError):  # Some mounts set the mode.
+        shutil.copymode(path, draft)
+    outputs.publish(draft, path, force=True, durable=True)
 
 
 def _migrate(reader: Reader, draft: Path) -> None:

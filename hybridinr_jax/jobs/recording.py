@@ -37,8 +37,9 @@ class Recording:
 
     def add(self, points: arrays.Points, name: bytes | None) -> None:
         if name is None:
-            while (name := arrays.default_name(self._number, points)) in self._names:
+            while arrays.default_name(self._number, points) in self._names:
                 self._number += 1
+            name = arrays.default_name(self._number, points)
         else:
             self._names.check(name)
             arrays.check_format(points, name, self._mode)

@@ -30,7 +30,8 @@ def extract_all(
 ) -> Extracted:
     if not isinstance(output, Path):
         return _to_pipe(streams, output, selection, workers)
-    results, failures = [], []
+    results: list[Extracted] = []
+    failures: list[str] = []
     for number, (reader, lost) in enumerate(streams, 1):
         path = output if number == 1 else _beside(output, streams[0][0], reader, number, selection.suffix)
         try:

@@ -1,6 +1,8 @@
 """Generated inputs, and a way to compare folders, for the tests and the scripts beside them."""
 
 import os
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -87,6 +89,12 @@ def random_enhancement(base, seed=0):
             for name, tensor in base.refined.items()
         }
     )
+
+
+def run(script, folder):
+    """The exit status of a Python script, in a process that imports what this one does."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    return subprocess.call([sys.executable, "-c", script], cwd=folder, env=environment)
 
 
 def listing(folder="."):

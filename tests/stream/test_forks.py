@@ -1,8 +1,6 @@
 """A forked process works, or says at once what to do."""
 
-import os
-import subprocess
-import sys
+from stream import samples
 
 START = """
 import os, signal, sys, threading, time, traceback, warnings
@@ -22,11 +20,6 @@ def in_child(work):
         os._exit(0)
     assert os.wait()[1] == 0
 """
-
-
-def run(script, folder):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    subprocess.run([sys.executable, "-c", START + script], cwd=folder, env=environment, check=True)
 
 
 def test_after_laz_and_amid_other_work(tmp_path):
@@ -52,7 +45,7 @@ with hpc.Writer("live.hpc", preset="fast") as writer:
     writer.add_file("after the fork", b"")
 assert len(hpc.verify("live.hpc").entries) == 1
 """
-    run(script, tmp_path)
+    assert samples.run(START + script, tmp_path) == 0
 
 
 def test_after_jax(tmp_path):
@@ -70,4 +63,4 @@ def encode():
 jax.numpy.ones(1).block_until_ready()
 in_child(encode)
 """
-    run(script, tmp_path)
+    assert samples.run(START + script, tmp_path) == 0

@@ -4,8 +4,6 @@ import errno
 import io
 import os
 import signal
-import subprocess
-import sys
 import threading
 import weakref
 from pathlib import Path
@@ -116,8 +114,7 @@ while os.path.getsize("a.hpc") < size + 40:
     time.sleep(0.01)
 os.kill(os.getpid(), 9)
 """
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    assert subprocess.call([sys.executable, "-c", script], cwd=tmp_path, env=environment) == -signal.SIGKILL
+    assert samples.run(script, tmp_path) == -signal.SIGKILL
     path = tmp_path / "a.hpc"
     assert names(path) == ["000000.ply"] and hpc.verify(path).unflushed_bytes
     hpc.decode(path, tmp_path / "back", salvage=True)
@@ -276,3 +273,57 @@ def test_a_writer_keeps_its_own_copy_and_lets_go_of_the_callers(tmp_path):
     assert [cloud.to_array()[0, 0] for cloud in hpc.decompress(tmp_path / "a.hpc")] == [0, 1, 2]
     hpc.decode(tmp_path / "a.hpc")
     assert (tmp_path / "a/velodyne/2.bin").read_bytes() == last
+
+
+def test_a_writer_that_is_never_closed_still_flushes(tmp_path):
+    script = """
+import hybridinr_jax, stream.samples
+hybridinr_jax.Writer("dropped.hpc", preset="fast").add(stream.samples.terrain(9))
+writer = hybridinr_jax.Writer("kept.hpc", preset="fast")
+writer.add(stream.samples.terrain(9))
+"""
+    assert samples.run(script, tmp_path) == 0
+    assert samples.listing(tmp_path) == ["dropped.hpc", "kept.hpc"]
+    assert all(hpc.verify(path).points == 81 for path in tmp_path.iterdir())
+
+
+def test_real_kills_and_a_real_limit_on_the_files_size(tmp_path):
+    script = """
+import os, resource, signal, hybridinr_jax as hpc
+from pathlib import Path
+from stream import samples
+from hybridinr_jax.jobs import outputs
+
+def append():
+    hpc.encode("new", "a.hpc", append=True, preset="fast", time_budget=0, threads=1)
+
+def kill_at_sync(count):
+    left = iter(range(count))
+    outputs.sync = lambda _: next(left, None) is None and os.kill(os.getpid(), signal.SIGKILL)
+
+def limit_size(size):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+samples.sequence(Path("new", "more"), 3)
+for start in Path(FORMAT_1).read_bytes(), hpc.compress([samples.terrain(9)], preset="fast"):
+    Path("a.hpc").write_bytes(start)
+    old = hpc.verify(start).entries
+    append()
+    new, size = hpc.verify("a.hpc").entries, os.path.getsize("a.hpc")
+    faults = [(kill_at_sync, n) for n in range(6)]
+    faults += [(limit_size, n) for n in range(size - 1, 300, -size // 9)]
+    for fault, argument in faults:
+        Path("a.hpc").write_bytes(start)
+        if not os.fork():
+            try:
+                fault(argument), append()
+            finally:
+                os._exit(0)
+        os.wait()
+        found = hpc.verify("a.hpc").entries
+        assert found == old or (found == new and fault is kill_at_sync)
+        if found == old:
+            append()
+        assert hpc.verify("a.hpc").entries == new
+"""
+    assert samples.run(f"FORMAT_1 = {str(FORMAT_1)!r}" + script, tmp_path) == 0

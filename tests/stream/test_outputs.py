@@ -3,8 +3,6 @@
 import errno
 import os
 import signal
-import subprocess
-import sys
 import threading
 from pathlib import Path
 
@@ -194,7 +192,6 @@ import os, hybridinr_jax, stream.samples
 kill = lambda done: done > 0.7 and os.kill(os.getpid(), 9)
 hybridinr_jax.encode("frames", config=stream.samples.small_gopcs(1), progress=kill)
 """
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
-    assert subprocess.call([sys.executable, "-c", script], cwd=tmp_path, env=environment) == -signal.SIGKILL
+    assert samples.run(script, tmp_path) == -signal.SIGKILL
     assert samples.listing(tmp_path) == [".frames.hpc.partial", "frames"]
     assert hpc.encode(frames, config=samples.small_gopcs(1)).resumed >= 4
