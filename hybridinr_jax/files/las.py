@@ -42,14 +42,14 @@ def _extent(cloud: Cloud) -> int:
 
 def _rows(cloud: Cloud, shell: Shell) -> int:
     digest = xxhash.xxh3_64()
-    for piece in structs.write(cloud, las_fields.record(shell)):
+    for piece in structs.write(cloud, las_fields.record_of(cloud, shell)):
         digest.update(piece)
     return digest.intdigest()
 
 
 def read(data: Buffer, format: str, reading: Reading) -> Cloud:
     shell = Shell.open(data)
-    record = las_fields.record(shell)
+    record = las_fields.record(shell, reading.format1)
     if shell.is_compressed:
         rows, found = laz.decompress(data, shell)
         cloud = structs.read(rows, 0, shell.count, record)
@@ -112,10 +112,10 @@ def _reframed(shell: Shell, compressed: bool) -> Shell:
 def write(cloud: Cloud, format: str) -> Iterator[Buffer]:
     """The format "laz" keeps a COPC index that still holds, and "copc" insists on it."""
     shell, counts, extent, rows, proven = details_of(cloud.layout)
-    record, moved = las_fields.record(shell), extent != _extent(cloud)
+    record, moved = las_fields.record_of(cloud, shell), extent != _extent(cloud)
     converted = (format == "las") != (cloud.layout.format == "las")
-    stale = (moved and (counts or not shell.count)) or (rows and rows != _rows(cloud, shell))
-    if reframed := converted or stale or (moved and laz.is_pointwise(shell)):
+    is_plain = shell.count and not (counts or las_index.is_indexed(shell) or laz.is_pointwise(shell))
+    if reframed := converted or (moved and not is_plain) or (rows and rows != _rows(cloud, shell)):
         if format == "copc":
             raise CodecError("its COPC index no longer fits its points; end the name in plain .laz")
         shell, counts = _reframed(shell, format != "las" if converted else shell.is_compressed), ()

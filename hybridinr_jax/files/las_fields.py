@@ -35,9 +35,18 @@ def _first_description_or_none(shell: Shell) -> list[Shell]:
     return [shell.keeping(lambda record: record.is_extra_bytes), shell.keeping(lambda _: False)]
 
 
-def record(shell: Shell) -> np.dtype:
-    """The columns that a stream stores. Only the first VLR of extra bytes names any of them."""
-    return structs.flat(structs.fields(_fitting(_first_description_or_none(shell)).dtype()).items())
+def record(shell: Shell, format1: bool = False) -> np.dtype:
+    """The columns that a stream stores. Only the first VLR of extra bytes names any of them.
+
+    An extra field called x, y or z is renamed, lest it pass for a coordinate as it did in format 1.
+    """
+    fields = structs.fields(_fitting(_first_description_or_none(shell)).dtype())
+    renamed = {} if format1 else {axis: f"({axis})" for axis in "xyz"}
+    return structs.flat((renamed.get(name, name), dtype) for name, dtype in fields.items())
+
+
+def record_of(cloud: Cloud, shell: Shell) -> np.dtype:
+    return record(shell, format1=not cloud.attributes.keys().isdisjoint("XYZ"))
 
 
 def descriptions(shell: Shell) -> list[bytes]:
@@ -75,7 +84,7 @@ def unbounded(shell: Shell) -> list[bytes]:
 
 
 def points(cloud: Cloud, shell: Shell) -> laspy.PackedPointRecord:
-    rows = bytearray().join(structs.write(cloud, record(shell)))
+    rows = bytearray().join(structs.write(cloud, record_of(cloud, shell)))
     fields = point_format(shell)
     return laspy.PackedPointRecord(np.frombuffer(rows, fields.dtype()), fields)
 

@@ -111,7 +111,7 @@ def merged(clouds: Mapping[str, Cloud], rounding: bool) -> Cloud:
     rows = b"".join(
         piece
         for name, cloud in clouds.items()
-        for piece in structs.write(cloud, las_fields.record(shells[name]))
+        for piece in structs.write(cloud, las_fields.record_of(cloud, shells[name]))
     )
     whole = structs.read(rows, 0, sum(map(len, clouds.values())), las_fields.record(shell))
     cells, scale, offset = zip(*(_on_one_axis(clouds, axis, rounding) for axis in range(3)), strict=True)

@@ -98,3 +98,11 @@ def test_points_that_the_header_does_not_count_are_named():
     data[107:111] = bytes(4)
     assert len(reread(data, ".las")) == 0
     assert "trailer" in files.extras(files.read(data, ".las"))
+
+
+def test_an_extra_field_called_z_is_no_coordinate():
+    named = las(extra=[laspy.ExtraBytesParams("other", "i4")])
+    data = named.replace(b"other", b"z\0\0\0\0")
+    assert_array_equal(reread(data, ".las").positions, load(named).xyz)
+    assert_array_equal(reread(data, ".las").attributes["z"], load(named).other)
+    assert written(files.read(data, ".las", files.Reading(format1=True))) == data

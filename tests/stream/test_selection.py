@@ -101,6 +101,15 @@ def test_an_empty_box_of_compressed_pcd_has_the_sizes_that_pcl_reads(stream_of):
     )
 
 
+def test_a_part_of_a_mesh_must_do_without_its_faces(stream_of):
+    stream = stream_of({"mesh.ply": ply(points := rows(), [[0, 1, 2]], byte_order=">")})
+    half = (0, 0, 0), (50, 100, 100)
+    with pytest.raises(hpc.CodecError, match=r"--drop=face$"):
+        hpc.decode(stream, "half.ply", box=half)
+    hpc.decode(stream, "half.ply", box=half, drop="face")
+    assert Path("half.ply").read_bytes() == ply(points[points["x"] <= 50], byte_order=">")
+
+
 def test_a_box_merges_tiles_under_their_header(stream_of):
     note = laspy.VLR("someone", 7, record_data=b"of the second tile")
     tiles = {
