@@ -45,7 +45,7 @@ class Decimals:
         """The largest magnitude in units of the last decimal place; not finite if no integer can hold it."""
         if self.places > MAX_DECIMALS:
             return np.inf
-        return float(np.abs(self.floats).max(initial=0)) * 10.0**self.places
+        return float(max(self.floats.max(initial=0), -self.floats.min(initial=0))) * 10.0**self.places
 
     def signed(self, magnitudes: np.ndarray) -> np.ndarray:
         return np.negative(magnitudes, out=magnitudes, where=self.floats < 0)

@@ -49,7 +49,8 @@ class Cells:
 
     def parse(self, column: int, mark: int) -> Decimals:
         parsed = lines.parse(self.text, self.starts, self.sizes, column, mark)
-        if self.respells and len(rows := self._oddly_spelled(np.flatnonzero(parsed[0] == WORD), column)):
+        has_words = self.respells and WORD in parsed[0]
+        if has_words and len(rows := self._oddly_spelled(np.flatnonzero(parsed[0] == WORD), column)):
             text = _array(dialect.respelled(b"".join(self.cell(row, column) + b"\0" for row in rows)))
             ends = np.flatnonzero(text == 0).reshape(-1, 1)
             sizes = np.diff(ends, axis=0, prepend=-1) - 1
