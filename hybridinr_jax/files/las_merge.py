@@ -31,6 +31,12 @@ def require_one_clock(clouds: Mapping[str, Cloud]) -> None:
     )
 
 
+def require_one_family(clouds: Mapping[str, Cloud]) -> None:
+    """No dropping of fields makes the older point formats agree with the newer."""
+    cause = "LAS point formats 0 to 5 and 6 to 10 have different fields; choose .ply or .npy, or a folder"
+    require_alike({name: _shell(cloud).point_format >= 6 for name, cloud in clouds.items()}, cause)
+
+
 def _is_standard(record: Record) -> bool:
     """Whether it says how to read the points, so that a file can have only one of its kind."""
     return record.user == b"LASF_Spec" and record.extra_name == "vlrs" and record[:2] != _DESCRIPTION

@@ -24,6 +24,7 @@ def write(clouds: Mapping[str, Cloud], suffix: str, drop: Collection[str]) -> It
         if not convert.listed("gps_time", drop):
             las_merge.require_one_clock(surveys)
         if len(surveys) == len(clouds) and files.is_las(target):
+            las_merge.require_one_family(clouds)
             kept = {name: _without(cloud, drop) for name, cloud in clouds.items()}
             _require_same_names({name: files.attribute_types(cloud) for name, cloud in kept.items()})
             return files.write(las_merge.merged(kept, convert.PRECISION in drop), suffix)

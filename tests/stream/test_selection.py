@@ -170,6 +170,11 @@ def test_extra_bytes_of_different_scales_merge_only_as_their_values(stream_of):
     )
 
 
+def test_older_and_newer_point_formats_get_no_advice_that_cannot_help(stream_of):
+    with pytest.raises(hpc.CodecError, match=r"a\.las cannot be merged with b\.las.*or a folder$"):
+        hpc.decode(stream_of({"a.las": tile(0), "b.las": tile(10, 6)}), "area.las", box=EVERYWHERE)
+
+
 def test_formats_merge_if_their_attributes_agree(stream_of):
     packed, apart = rows(30, "f8", rgb="u4"), rows(20, red="u1", green="u1", blue="u1")
     stream = stream_of(
