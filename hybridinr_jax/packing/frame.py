@@ -34,14 +34,14 @@ def pack(
     mode: Mode,
     pool: Executor | None = None,
     effort: Effort = USUAL_EFFORT,
-    sensor_of: Callable[[np.ndarray], Sensor | None] = find_sensor,
+    sensor_of: Callable[[np.ndarray, Mode, Effort], Sensor | None] = find_sensor,
 ) -> Packed:
     """`pool` shares the tiles of a large cloud. `sensor_of` is given the positions."""
     refuse_unstorable(cloud)
     kept, max_error = reduce(cloud, mode)
     ordered = keeps_order(kept, mode)
     mode = replace(mode, any_order=not ordered)
-    sensor, limit = sensor_of(kept.positions), row_limit(kept)
+    sensor, limit = sensor_of(kept.positions, mode, effort), row_limit(kept)
     if sensor and not mode.geometry_only:  # Its rows stay in the order of measuring, empty ones and all.
         groups = np.array_split(np.arange(len(kept), dtype=np.uint32), -(-len(kept) // limit))
     else:

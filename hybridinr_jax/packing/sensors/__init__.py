@@ -10,7 +10,8 @@ from functools import lru_cache
 import numpy as np
 
 from hybridinr_jax.packing.sensors.camera import Camera
-from hybridinr_jax.packing.sensors.remainders import Rounding, read_positions, write_positions
+from hybridinr_jax.packing.sensors.remainders import read_positions, write_positions
+from hybridinr_jax.packing.sensors.rounding import Rounding
 from hybridinr_jax.packing.sensors.spinning import Scanner
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
@@ -48,7 +49,7 @@ def write_rest(sensor: Sensor, columns: np.ndarray, notes: bytes, positions: np.
     """All that the positions need besides their columns. `notes` are from `measure`."""
     out = Writer()
     out.extend(notes)
-    predicted = sensor.predict(Reader(notes), columns, positions.dtype)
+    predicted = sensor.predict(Reader(notes), columns)
     write_positions(out, sensor.rounding, predicted, np.flatnonzero(columns[2] == 0), positions)
     return bytes(out)
 
@@ -56,7 +57,7 @@ def write_rest(sensor: Sensor, columns: np.ndarray, notes: bytes, positions: np.
 def restore(sensor: Sensor, columns: Sequence[np.ndarray], rest: bytes, dtype: np.dtype) -> np.ndarray:
     """The positions, from their three columns and the bytes of `write_rest`."""
     source = Reader(rest)
-    predicted = sensor.predict(source, columns, dtype)
+    predicted = sensor.predict(source, columns)
     positions = read_positions(source, sensor.rounding, predicted, np.flatnonzero(columns[2] == 0), dtype)
     check(source.finished, "length")
     return positions

@@ -2,36 +2,40 @@
 
 import numpy as np
 
+from hybridinr_jax.packing.quantise import spaced
+
 MOST_BEAMS = 512
 _LEAST_POINTS = 8
-_SLACK = 1e-4  # in radians, beyond the file's rounding
-_HIGHEST = 0.06  # how far a cone's tip may lie from the origin, as a share of the scene's size
-_COVERED = 0.8  # the share of points that must lie on the cones
+_NEAREST = 0.02  # Points at the very tip lie on every cone.
+_HIGHEST = 0.1  # how far a cone's tip may lie from the origin, as a share of the scene's size
 
 
-def find_beams(points: np.ndarray, spacing: float) -> np.ndarray | None:
-    """Each point's beam, or -1. The points are in the scanner's frame, and were rounded to `spacing`."""
+def find_beams(points: np.ndarray, spacing: float, blur: float = 1e-4) -> np.ndarray:
+    """Each point's beam, or -1.
+
+    The points are in the scanner's frame. They were rounded to `spacing`, and `blur` is in radians.
+    """
     distance = np.hypot(points[:, 0], points[:, 1]) + 1e-30
-    highest = _HIGHEST * float(np.quantile(distance, 0.75))
+    size = float(np.quantile(spaced(distance, 1024), 0.75))
     # Divided by the distance, a cone's line has the height of its tip as its slope.
     nearness, rise = 1 / distance, points[:, 2] / distance
-    slack = _SLACK + 0.7 * spacing * nearness * (1 + np.abs(rise))
+    slack = blur + 0.7 * spacing * nearness * (1 + np.abs(rise))
     beams, left = np.full(len(points), -1), np.random.default_rng(0).permutation(len(points))
-    found = failures = 0
-    while len(left) >= _LEAST_POINTS and found < MOST_BEAMS and failures < 3 + found // 4:
-        members = _line_through_first(nearness[left], rise[left], slack[left], highest)
-        if members is None:
+    left, found, failures = left[distance[left] > _NEAREST * size], 0, 0
+    while len(left) >= _LEAST_POINTS and found < MOST_BEAMS and failures < 4 + found // 2:
+        line = _line_through_first(nearness[left], rise[left], slack[left], _HIGHEST * size)
+        if line is None:
             left, failures = left[1:], failures + 1
         else:
-            beams[left[members]] = found
-            left, found = np.delete(left, members), found + 1
-    return beams if np.mean(beams >= 0) >= _COVERED else None
+            beams[left[line[0]]] = found
+            left, found = np.delete(left, line[1]), found + 1
+    return beams
 
 
 def _line_through_first(
     x: np.ndarray, y: np.ndarray, slack: np.ndarray, steepest: float
-) -> np.ndarray | None:
-    """The points on the fullest line through the first one, unless chance would put as many there."""
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The points on and near the fullest line through the first, unless chance would put as many there."""
     runs, rises = x - x[0], y - y[0]
     near = np.flatnonzero(np.abs(rises) <= steepest * np.abs(runs) + 5 * (slack + slack[0]))
     runs, rises, slack = runs[near], rises[near], slack[near]
@@ -50,4 +54,5 @@ def _line_through_first(
         slope = (weights * across * up).sum() / ((weights * across * across).sum() + steepest**-2)
         misses = np.abs(up - slope * across) / slack
     members = near[misses <= 1]
-    return members if len(members) >= max(_LEAST_POINTS, 0.7 * np.count_nonzero(misses <= 4)) else None
+    is_sharp = len(members) >= max(_LEAST_POINTS, 0.7 * np.count_nonzero(misses <= 3))
+    return (members, near[misses <= 3]) if is_sharp else None

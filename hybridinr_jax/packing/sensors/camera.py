@@ -12,8 +12,9 @@ from hybridinr_jax.kernels.jit import compiled
 from hybridinr_jax.packing.grid import read_remainder, write_remainder
 from hybridinr_jax.packing.quantise import distinct_values, quantise, spaced
 from hybridinr_jax.packing.sensors import lattice
-from hybridinr_jax.packing.sensors.remainders import Rounding
-from hybridinr_jax.packing.sensors.spinning import Columns, rounded
+from hybridinr_jax.packing.sensors.arithmetic import rounded
+from hybridinr_jax.packing.sensors.rounding import Rounding
+from hybridinr_jax.packing.sensors.spinning import Columns
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
 _MOST_PIXELS = 1 << 20  # along one side
@@ -67,7 +68,7 @@ class Camera:
     @np.errstate(all="ignore")
     def measure(self, out: Writer, positions: np.ndarray, usable: np.ndarray) -> np.ndarray:
         """A depth is its rank among the tile's, from 1, and `out` gets the table of them."""
-        depths = positions[:, self._depth_axis].astype(self.rounding.stored_type(positions.dtype))
+        depths = positions[:, self._depth_axis].astype(self.rounding.dtype)
         usable = usable & (depths != 0)
         table = quantise(distinct_values(depths[usable]), 2) if usable.any() else None
         columns = np.zeros((3, len(positions)), np.int32)
@@ -81,13 +82,11 @@ class Camera:
         return columns
 
     @np.errstate(all="ignore")
-    def predict(self, source: Reader, columns: Columns, dtype: np.dtype) -> np.ndarray:
+    def predict(self, source: Reader, columns: Columns) -> np.ndarray:
         row, column, rank = columns
         depths = np.zeros(source.count(len(rank)) + 1)
         if len(depths) > 1:
-            depths[1:] = read_remainder(
-                source, source.array(len(depths) - 1), self.rounding.stored_type(dtype)
-            )
+            depths[1:] = read_remainder(source, source.array(len(depths) - 1), self.rounding.dtype)
         check(0 <= rank.min() <= rank.max() < len(depths), "depth")
         points = np.empty((len(rank), 3))
         points[:, self._depth_axis] = depths.take(rank)
@@ -152,7 +151,7 @@ def _continue_through_gaps(columns: np.ndarray) -> None:
         columns[:2, gaps] = columns[:2, hits[(np.searchsorted(hits, gaps) - 1).clip(0)]]
 
 
-def fit_camera(points: np.ndarray, rounding: Rounding, dtype: np.dtype) -> Camera | None:
+def fit_camera(points: np.ndarray, rounding: Rounding) -> Camera | None:
     """The camera, if any, that looked from the origin along an axis. `points` are finite and float64."""
     sample = points[
         np.random.default_rng(0).integers(len(points), size=2048)
@@ -174,8 +173,7 @@ def fit_camera(points: np.ndarray, rounding: Rounding, dtype: np.dtype) -> Camer
                 _along(lens, move, ahead, ahead[:, depth_axis])
                 for lens, move in zip(lenses, moves, strict=True)
             ]
-            if not rounding.step:
-                lenses = [_like_its_driver(lens, ahead, ahead[:, depth_axis], dtype) for lens in lenses]
+            lenses = [_like_its_driver(lens, ahead, ahead[:, depth_axis], rounding) for lens in lenses]
             slower, faster = np.argsort([np.count_nonzero(move) for move in moves], kind="stable")
             return Camera(rounding, lenses[slower], lenses[faster])
     return None
@@ -206,7 +204,7 @@ def _along(lens: Lens, moves: np.ndarray, points: np.ndarray, depths: np.ndarray
     return lens._replace(centre=lens.centre - float(lens.pixels(points, depths).min()))
 
 
-def _like_its_driver(lens: Lens, points: np.ndarray, depths: np.ndarray, dtype: np.dtype) -> Lens:
+def _like_its_driver(lens: Lens, points: np.ndarray, depths: np.ndarray, rounding: Rounding) -> Lens:
     """The way of computing that gets most coordinates exactly right."""
     pixels, ranks = (
         lens.pixels(points, depths).astype(np.int32),
@@ -214,11 +212,13 @@ def _like_its_driver(lens: Lens, points: np.ndarray, depths: np.ndarray, dtype: 
     )
     table, made = np.append(0.0, depths), np.empty((len(points), 3))
 
+    wanted = rounding.codes(points[:, lens.axis])
+
     def exact(candidate: Lens) -> int:
         candidate.project(pixels, ranks, table, made)
-        return int(np.count_nonzero(made[:, lens.axis].astype(dtype) == points[:, lens.axis]))
+        return int(np.count_nonzero(rounding.codes(made[:, lens.axis]) == wanted))
 
-    return max(_habits(lens, Rounding.of(depths.astype(dtype)).spacing), key=exact)
+    return max(_habits(lens, Rounding.of(depths.astype(rounding.dtype)).spacing), key=exact)
 
 
 def _habits(lens: Lens, spacing: float) -> Iterator[Lens]:

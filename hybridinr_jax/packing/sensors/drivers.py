@@ -8,36 +8,57 @@ from itertools import product
 import numpy as np
 
 from hybridinr_jax.packing.quantise import spaced
-from hybridinr_jax.packing.sensors.calibration import Misfit, located, moved
 from hybridinr_jax.packing.sensors.lattice import wrapped
+from hybridinr_jax.packing.sensors.misfit import Misfit, located, moved
 from hybridinr_jax.packing.sensors.spinning import COSINE, OUT, SIDE, SINE, UP, ZERO, Scanner, Single
 
 _OFFSETS = [OUT, SIDE, UP]
 _DEGREE = math.pi / 180
+_WIDEST_ZERO = 8  # degrees
+_NEAR = 0, -1, 1, -2, 2, -3, 3, -5, 5, -8, 8  # last places
+_NO_SHIFT = np.zeros(1, np.int64)
 
 
 def _single(values: np.ndarray | float) -> np.ndarray:
     return np.asarray(values, np.float32).astype(np.float64)
 
 
-def like_its_driver(scanner: Scanner, points: np.ndarray, dtype: np.dtype) -> Scanner:
+def like_its_driver(scanner: Scanner, points: np.ndarray) -> Scanner:
     """The scanner with no more digits than it needs, and with its driver's roundings if they can be told."""
-    points = spaced(points, 1 << 15)
+    points, dtype = spaced(points, 1 << 15), scanner.rounding.dtype
     misfit = Misfit(scanner, *located(scanner, points))
-    if scanner.rounding.step or np.median(misfit.sizes) > 1e-6:
+    if misfit.usual > 1e-6 * np.median(misfit.distance):
         return replace(scanner, beams=_single(scanner.beams))
+    if scanner.motion:
+        still = replace(scanner, motion=None)
+        unmoved = still.project(misfit.columns) + (misfit.points - scanner.project(misfit.columns))
+        return _with_motion_of(
+            scanner, like_its_driver(still, unmoved.astype(dtype).astype(np.float64)), misfit
+        )
     scanner = _without_needless_offsets(misfit)
     if dtype != np.float32:
         return scanner
-    plain = scanner = _with_columns(scanner, _OFFSETS, _single(scanner.beams[:, _OFFSETS]))
-    few = spaced(points, 1024)
-    scanner = _refitted(
-        min(_angle_habits(_with_round_zeros(scanner), few), key=lambda pair: pair[0])[1], points
-    )
+    plain = _with_columns(scanner, _OFFSETS, _single(scanner.beams[:, _OFFSETS]))
+    scanner = _refitted(_with_angle_habit(_with_round_zeros(plain), points), points)
     few, columns = located(scanner, spaced(points, 4096))
     scanner = max(_range_habits(scanner), key=lambda habit: _exact(habit, few, columns).sum())
-    scanner = _polished(scanner, *located(scanner, points))
+    scanner = _polished(scanner, points)
     return max(plain, scanner, key=lambda choice: _exact(choice, *located(choice, few)).sum())
+
+
+def _with_motion_of(moving: Scanner, still: Scanner, misfit: Misfit) -> Scanner:
+    """`still` is the same scanner, but may count its ticks from elsewhere and the other way round."""
+    assert moving.motion
+    sense = np.rint(np.linalg.det(still.pose[:, :3]))
+    unmoved = replace(moving, motion=None).project(misfit.columns)
+    ticks = still.locate(unmoved, np.ones(len(unmoved), bool))[1]
+    middles = np.exp(2j * np.pi * (ticks / still.ticks - sense * misfit.times))
+    terms = moving.motion.terms * sense ** np.arange(len(moving.motion.terms))[:, None]
+    middle = float(np.angle(middles.mean()) / (2 * np.pi))
+    return replace(
+        still,
+        motion=replace(moving.motion, terms=terms, middle=middle) if moving.motion.by_tick else moving.motion,
+    )
 
 
 def _with_columns(scanner: Scanner, columns: int | list[int], values: np.ndarray) -> Scanner:
@@ -48,7 +69,7 @@ def _with_columns(scanner: Scanner, columns: int | list[int], values: np.ndarray
 
 def _exact(scanner: Scanner, points: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """How many coordinates of each beam come out right."""
-    right = (scanner.project(columns).astype(np.float32) == points).sum(axis=1)
+    right = (scanner.rounding.codes(scanner.project(columns)) == scanner.rounding.codes(points)).sum(axis=1)
     return np.bincount(columns[0], right, len(scanner.beams))
 
 
@@ -85,25 +106,62 @@ def _with_round_zeros(scanner: Scanner) -> Scanner:
     return _with_columns(scanner, ZERO, np.rint(thousandths) / per_tick)
 
 
-def _angle_habits(scanner: Scanner, points: np.ndarray) -> Iterator[tuple[float, Scanner]]:
-    """Each way to count the azimuth and to round it, with the sideways error that it leaves."""
+def _with_angle_habit(scanner: Scanner, points: np.ndarray) -> Scanner:
+    """The way to count the azimuth and to round it that leaves the least sideways error."""
     unit = scanner.degrees
     hundredths = round(100 * unit) if abs(wrapped(np.array(100 * unit))) < 1e-9 and unit > 0.005 else 1
     units = unit, hundredths * float(_single(unit / hundredths))
-    roundings = Single.RADIANS, Single.RADIANS | Single.DEGREES
-    habits = [
+    factors, both = (_DEGREE, float(_single(_DEGREE))), Single.RADIANS | Single.DEGREES
+    together = [
         (unit, _DEGREE, 0),
         (hundredths * float(_single(unit / hundredths * _DEGREE)), 1.0, Single.RADIANS),
-        *product(units, (_DEGREE, float(_single(_DEGREE))), roundings),
+        *product(units, factors, (Single.RADIANS, both)),
     ]
-    for sense, quarters, start in product((1, -1), range(4), (0, scanner.ticks // 2)):
-        turned = _turned(scanner, sense, quarters, start)
-        ahead, columns = located(turned, points)
-        sideways = np.cross(turned.pose[:, 2], ahead) / (ahead * ahead).sum(axis=1, keepdims=True)
-        for degrees, radians, single in habits:
-            habit = replace(turned, degrees=degrees, radians=radians, single=single)
-            errors = np.abs(((habit.project(columns) - ahead) * sideways).sum(axis=1))
-            yield float(errors.clip(max=1e-6).mean()), habit
+    apart = [(unit * _DEGREE, 1.0, Single.TICK | both), *product(units, factors, [Single.TICK | both])]
+    turns = [_turned(scanner, *way) for way in product((1, -1), range(4), (0, scanner.ticks // 2))]
+
+    def best(habits: Sequence[tuple[float, float, int]], some: np.ndarray, shifts: np.ndarray) -> Scanner:
+        choices = []
+        for turned in turns:
+            ahead, columns = located(turned, some)
+            for degrees, radians, single in habits:
+                habit = replace(turned, degrees=degrees, radians=radians, single=single)
+                choices.append((_sideways(habit, ahead, columns, shifts).mean(axis=1).min(), habit))
+        return min(choices, key=lambda choice: choice[0])[1]
+
+    def error(habit: Scanner) -> float:
+        return _sideways(habit, *located(habit, spaced(points, 4096)), _NO_SHIFT).mean()
+
+    simple = best(together, spaced(points, 1024), _NO_SHIFT)
+    if error(simple) < 2e-8:
+        return simple
+    # Rounded apart, it matters which whole ticks belong to the beam's zero.
+    reach = min(round(_WIDEST_ZERO / unit), 64)
+    shifts, (points, columns) = np.arange(-reach, reach + 1), located(scanner, points)
+    habit = best(apart, spaced(points[columns[0] == np.bincount(columns[0]).argmax()], 128), shifts)
+    for _ in range(2):
+        some, columns = located(habit, spaced(points, 64 * len(habit.beams)))
+        errors = _sideways(habit, some, columns, shifts)
+        totals = np.array([np.bincount(columns[0], row, len(habit.beams)) for row in errors])
+        totals[totals.sum(axis=1).argmin()] *= 0.6  # Beams that fire together are likely to share a shift.
+        habit = _with_columns(habit, ZERO, habit.beams[:, ZERO] + shifts[totals.argmin(axis=0)])
+        habit = _refitted(habit, points, with_zeros=True)
+    return habit if error(habit) < 0.8 * error(simple) else simple
+
+
+def _sideways(scanner: Scanner, points: np.ndarray, columns: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """The errors of the points' angles, as [shifts, n], if so many ticks were part of the beams' zeros."""
+    beams = np.tile(scanner.beams, (len(shifts), 1, 1))
+    beams[:, :, ZERO] += shifts[:, None]
+    many = np.repeat(columns[:, None], len(shifts), axis=1)
+    many[0] += np.arange(len(shifts), dtype=np.int32)[:, None] * len(scanner.beams)
+    many[1] = (many[1] - shifts[:, None]) % scanner.ticks
+    made = (
+        replace(scanner, beams=beams.reshape(-1, 6)).project(many.reshape(3, -1)).reshape(len(shifts), -1, 3)
+    )
+    across = (points - scanner.pose[:, 3]) @ np.cross(scanner.pose[:, 2], np.eye(3))
+    across /= np.einsum("ij,ij->i", across, across)[:, None]
+    return np.abs(np.einsum("kij,ij->ki", made - points, across)).clip(max=1e-6)
 
 
 def _turned(scanner: Scanner, sense: int, quarters: int, start: int) -> Scanner:
@@ -129,8 +187,9 @@ def _range_habits(scanner: Scanner) -> Iterator[Scanner]:
             yield _with_columns(habit, _OFFSETS, _single(habit.beams[:, _OFFSETS]))
 
 
-def _polished(scanner: Scanner, points: np.ndarray, columns: np.ndarray) -> Scanner:
+def _polished(scanner: Scanner, points: np.ndarray) -> Scanner:
     """Try the floats next to each beam's fitted ones."""
+    points, columns = located(scanner, points)
 
     def best(candidates: Sequence[Scanner]) -> Scanner:
         winners = np.argmax([_exact(candidate, points, columns) for candidate in candidates], axis=0)
@@ -148,8 +207,12 @@ def _polished(scanner: Scanner, points: np.ndarray, columns: np.ndarray) -> Scan
     for column in COSINE, SINE:
         values = scanner.beams[:, column]
         places = np.spacing(values.astype(np.float32))
-        candidates = [_with_columns(scanner, column, values + k * places) for k in (0, -1, 1, -2, 2)]
+        candidates = [_with_columns(scanner, column, values + k * places) for k in _NEAR[:5]]
         if column == SINE and scanner.beams[:, UP].any():
             candidates += [lifted(candidate) for candidate in candidates]
         scanner = best(candidates)
+    if scanner.single & Single.TICK:
+        zeros = _single(scanner.beams[:, ZERO] * scanner.degrees)
+        places = np.maximum(np.spacing(np.abs(zeros).astype(np.float32)), 2.0**-28 / scanner.radians)
+        scanner = best([_with_columns(scanner, ZERO, (zeros + k * places) / scanner.degrees) for k in _NEAR])
     return scanner

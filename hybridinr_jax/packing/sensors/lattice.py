@@ -48,12 +48,27 @@ def step(values: np.ndarray, groups: np.ndarray, reach: float) -> float | None:
     found = frequency(differences / (16 * reach), 64, 1 << 17)
     if not found:
         return None
-    size = 16 * reach / found
-    for _ in range(2):
-        counts = np.rint(differences / size)
-        weights = counts / (1 + (20 * (differences / size - counts)) ** 2)
-        size = float((weights * differences).sum() / (weights * counts).sum())
+    size = 1 / sharpened(differences, found / (16 * reach))
     return size / finer(differences / size)
+
+
+def sharpened(differences: np.ndarray, rough: float) -> float:
+    """The frequency near a rough one that fits best."""
+    for _ in range(2):
+        counts = np.rint(differences * rough)
+        weights = counts / (1 + (20 * (differences * rough - counts)) ** 2)
+        rough = float((weights * counts).sum() / (weights * differences).sum())
+    return rough
+
+
+def drift(along: np.ndarray, cycles: np.ndarray, steepest: float) -> tuple[float, float]:
+    """The slope and offset that best make `cycles - slope·along - offset` whole, for `along` within ±0.5."""
+    bins = 1 << int(64 * steepest + 64).bit_length()
+    places, waves = np.rint(along * (bins // 16)).astype(np.int64) % bins, np.exp(2j * np.pi * cycles)
+    spectrum = np.fft.fft(np.bincount(places, waves.real, bins) + 1j * np.bincount(places, waves.imag, bins))
+    slopes = np.fft.fftfreq(bins, 16 / bins)
+    best = np.argmax(np.abs(spectrum) * (np.abs(slopes) <= steepest))
+    return float(slopes[best]), float(np.angle(spectrum[best]) / (2 * np.pi))
 
 
 def phase_lines(

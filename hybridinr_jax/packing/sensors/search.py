@@ -1,24 +1,33 @@
 """Find the sensor that made a cloud, and keep it for the later frames of a sequence."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from itertools import count
 from threading import Condition
 
 import numpy as np
 
+from hybridinr_jax.files.cloud import Cloud
 from hybridinr_jax.packing.quantise import spaced
-from hybridinr_jax.packing.sensors import Sensor, measure
+from hybridinr_jax.packing.sensors import Sensor, measure, write_sensor
 from hybridinr_jax.packing.sensors.calibration import fit_scanner
 from hybridinr_jax.packing.sensors.camera import fit_camera
-from hybridinr_jax.packing.sensors.drivers import like_its_driver
-from hybridinr_jax.packing.sensors.remainders import Rounding
+from hybridinr_jax.packing.sensors.misfit import NoFit
+from hybridinr_jax.packing.sensors.rounding import Rounding
+from hybridinr_jax.packing.sensors.spinning import Scanner
+from hybridinr_jax.packing.sensors.tiles import pack_measured
+from hybridinr_jax.packing.sensors.tracking import followed
 from hybridinr_jax.packing.split import is_finite
+from hybridinr_jax.packing.tile import _size as estimated_size
+from hybridinr_jax.packing.tile import pack_tile
+from hybridinr_jax.packing.types import Effort, Mode
 from hybridinr_jax.packing.wire import Reader
 
 LEAST_POINTS = 2000  # With fewer, a fit costs about what it saves.
 _MOST_POINTS = 1 << 18  # A fit looks at no more.
+_CLEAR_GAIN = 1.5  # With so few bits a point left over, a sensor needs no trial.
+_TRIAL_ROWS = 1 << 14
 _KEPT = 4  # fits, for sequences that take turns among sensors
 _PATIENCE, _RETRY = 3, 8  # After so many clouds alike with no sensor, only one in so many is searched.
 
@@ -28,18 +37,26 @@ def may_have_sensor(positions: np.ndarray) -> bool:
 
 
 @np.errstate(all="ignore")
-def find_sensor(positions: np.ndarray) -> Sensor | None:
+def find_sensor(positions: np.ndarray, mode: Mode, effort: Effort) -> Sensor | None:
+    """The sensor that made these positions, if there is one and it saves bytes."""
     if not may_have_sensor(positions) or len(sample := _returns(spaced(positions, 4096))) < 256:
         return None
-    rounding = Rounding.of(sample)
-    dtype = rounding.stored_type(positions.dtype)
-    points = _returns(_runs(positions)).astype(np.float64)
+    rounding, points = Rounding.of(sample), _returns(_runs(positions)).astype(np.float64)
     if len(points) < LEAST_POINTS // 2 or not rounding.holds(sample).mean() > 0.9:
         return None
-    if camera := fit_camera(points, rounding, dtype):
-        return camera
-    scanner = fit_scanner(points, rounding)
-    return scanner and like_its_driver(scanner, points, dtype)
+    sensor = fit_camera(points, rounding) or fit_scanner(points, rounding)
+    if sensor and (_misfit(sensor, positions) < _CLEAR_GAIN or _wins_trial(sensor, positions, mode, effort)):
+        return sensor
+    return None
+
+
+def _wins_trial(sensor: Sensor, positions: np.ndarray, mode: Mode, effort: Effort) -> bool:
+    returns = _returns(positions)
+    run = Cloud(returns[max(len(returns) - _TRIAL_ROWS, 0) // 2 :][:_TRIAL_ROWS])
+    size = estimated_size(pack_measured(run, sensor, mode, effort))
+    return size + len(write_sensor(sensor)) * len(run) / len(returns) < estimated_size(
+        pack_tile(run, mode, effort)
+    )
 
 
 def _runs(positions: np.ndarray) -> np.ndarray:
@@ -64,26 +81,33 @@ def _misfit(sensor: Sensor, positions: np.ndarray) -> float:
     if not len(sample):
         return 0.0
     columns, notes = measure(sensor, sample)
-    predicted, dtype = (
-        sensor.predict(Reader(notes), columns, sample.dtype),
-        sensor.rounding.stored_type(sample.dtype),
-    )
-    if spacing := sensor.rounding.spacing:
-        misses = np.abs(sample / spacing - np.rint(predicted / spacing))
-        misses = np.where(np.abs(misses - np.rint(misses)) < 0.1, np.rint(misses), 2.0**16)
-    else:
-        misses = np.abs((sample - predicted.astype(dtype)) / np.spacing(sample.astype(dtype)))
-    return float(np.log2(1 + 4 * np.nan_to_num(misses).clip(max=2.0**32)).sum(axis=1).mean())
+    codes = sensor.rounding.codes(sample)
+    misses = np.abs(codes.astype(np.float64) - sensor.rounding.codes(sensor.predict(Reader(notes), columns)))
+    misses[sensor.rounding.values(codes) != sample] += 2**16
+    return float(np.log2(1 + 4 * misses.clip(max=2.0**32)).sum(axis=1).mean())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Fit:
     sensor: Sensor
     dtype: np.dtype
     misfit: float  # on the frame that it was fitted to
 
-    def suits(self, positions: np.ndarray) -> bool:
-        return positions.dtype == self.dtype and _misfit(self.sensor, positions) < 1.15 * self.misfit + 0.4
+    def adapted(self, positions: np.ndarray) -> "_Fit | None":
+        """This fit, with the motion of that frame, if it suits the frame."""
+        if positions.dtype != self.dtype:
+            return None
+        with suppress(NoFit, np.linalg.LinAlgError), np.errstate(all="ignore"):
+            for sensor in self._variants(positions):
+                if _misfit(sensor, positions) < 1.15 * self.misfit + 0.4:
+                    return replace(self, sensor=sensor)
+        return None
+
+    def _variants(self, positions: np.ndarray) -> Iterator[Sensor]:
+        if not (isinstance(self.sensor, Scanner) and self.sensor.motion):
+            yield self.sensor
+        elif len(points := _returns(_runs(positions)).astype(np.float64)) >= LEAST_POINTS // 2:
+            yield from (followed(self.sensor, points, from_afar) for from_afar in (False, True))
 
 
 class Fits:
@@ -119,26 +143,31 @@ class Fits:
             self._open.clear()
             self._changed.notify_all()
 
-    def choose(self, turn: int, positions: np.ndarray) -> Sensor | None:
+    def choose(self, turn: int, positions: np.ndarray, mode: Mode, effort: Effort) -> Sensor | None:
         with self.passing(turn):
             if not may_have_sensor(positions):
                 return None
             with self._changed:
                 self._changed.wait_for(lambda: turn <= min(self._open, default=turn))
-            return self._choose(positions) if turn in self._open else None
+            return self._choose(positions, mode, effort) if turn in self._open else None
 
-    def _choose(self, positions: np.ndarray) -> Sensor | None:
-        fit = next((fit for fit in self._fits if fit.suits(positions)), None) or self._search(positions)
+    def _choose(self, positions: np.ndarray, mode: Mode, effort: Effort) -> Sensor | None:
+        for earlier in self._fits:
+            if fit := earlier.adapted(positions):
+                self._fits.remove(earlier)
+                break
+        else:
+            fit = self._search(positions, mode, effort)
         if fit:
-            self._fits = [fit, *(other for other in self._fits if other is not fit)][:_KEPT]
+            self._fits = [fit, *self._fits][:_KEPT]
         return fit.sensor if fit else None
 
-    def _search(self, positions: np.ndarray) -> _Fit | None:
+    def _search(self, positions: np.ndarray, mode: Mode, effort: Effort) -> _Fit | None:
         kind = positions.dtype, len(positions).bit_length()
         self._failures, self._kind = self._failures + 1 if kind == self._kind else 0, kind
         if self._failures >= _PATIENCE and self._failures % _RETRY:
             return None
-        if not (sensor := find_sensor(positions)):
+        if not (sensor := find_sensor(positions, mode, effort)):
             return None
         self._kind = None
         return _Fit(sensor, positions.dtype, _misfit(sensor, positions))

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntFlag
 from typing import ClassVar
 
 import numpy as np
 
-from hybridinr_jax.kernels.jit import compiled, inlined
+from hybridinr_jax.kernels.jit import compiled
+from hybridinr_jax.packing.sensors.arithmetic import TURN, azimuth, rounded, sine_and_cosine
 from hybridinr_jax.packing.sensors.beams import MOST_BEAMS
-from hybridinr_jax.packing.sensors.remainders import Rounding
+from hybridinr_jax.packing.sensors.motion import Motion, read_motion, write_motion
+from hybridinr_jax.packing.sensors.rounding import Rounding
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
 Columns = np.ndarray | Sequence[np.ndarray]  # three of int32 [n]
@@ -19,9 +21,6 @@ COSINE, SINE, ZERO, OUT, SIDE, UP = range(6)
 MOST_TICKS = 1 << 28
 _FARTHEST = 1 << 30  # in steps of range
 _LARGEST = 2.0**60
-_HALF_PI = 1.5707963267341256, 6.077100506506192e-11  # The first has 33 bits, so its multiples are exact.
-_SINE_TERMS = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(8, 0, -1))
-_COSINE_TERMS = tuple((-1) ** k / math.factorial(2 * k) for k in range(8, 0, -1))
 
 
 class Single(IntFlag):
@@ -32,6 +31,7 @@ class Single(IntFlag):
     SINES = 4
     DISTANCE = 8
     PRODUCTS = 16
+    TICK = 32  # The tick's angle and the beam's, before they are added.
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +44,7 @@ class Scanner:
     radians: float = math.pi / 180  # and that times this is in radians.
     single: int = 0  # of `Single`
     pose: np.ndarray = field(default_factory=lambda: np.eye(3, 4))  # from the scanner's frame to the file's
+    motion: Motion | None = None  # in one sweep, so each tile stores it
 
     names: ClassVar = "beam", "tick", "range"
 
@@ -51,30 +52,66 @@ class Scanner:
     def tick_angle(self) -> float:
         return self.degrees * self.radians
 
-    def local(self, points: np.ndarray) -> np.ndarray:
-        """The points in the scanner's frame."""
-        return (points - self.pose[:, 3]) @ self.pose[:, :3]
+    def at_rest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Roughly, the points in the scanner's frame as it saw them, and their times."""
+        times = np.zeros(len(points))
+        if self.motion:
+            points, times = self.motion.undo(points, self.pose, times, False)
+        return (points - self.pose[:, 3]) @ self.pose[:, :3], times
 
     def locate(self, positions: np.ndarray, usable: np.ndarray) -> np.ndarray:
         """The nearest beam, tick and range of each row, as int32 [3, n]."""
-        columns = np.zeros((3, len(positions)), np.int32)
-        lattice = self.ticks, self.tick_angle, self.step, self.rounding.spacing
-        _locate(np.ascontiguousarray(positions, np.float64), usable, self.pose, self.beams, lattice, columns)
+        points = np.ascontiguousarray(positions, np.float64)
+        usable = usable & ((points[:, 0] != 0) | (points[:, 1] != 0))
+        if not self.motion:
+            return self._locate_still(points, usable)
+        columns, times = self._locate_moved(self.motion, points, usable, False)
+        ends = np.flatnonzero(np.abs(times) > 0.46)
+        choices = (
+            columns.take(ends, axis=1),
+            self._locate_moved(self.motion, points[ends], usable[ends], True)[0],
+        )
+        first, second = (np.abs(self.project(choice) - points[ends]).sum(axis=1) for choice in choices)
+        columns[:, ends] = np.where(second < first, choices[1], choices[0])
         return columns
 
+    def _locate_still(self, points: np.ndarray, usable: np.ndarray) -> np.ndarray:
+        columns = np.zeros((3, len(points)), np.int32)
+        spacing = 1 / self.motion.divisor if self.motion and self.motion.divisor else self.rounding.spacing
+        _locate(
+            points, usable, self.pose, self.beams, (self.ticks, self.tick_angle, self.step, spacing), columns
+        )
+        return columns
+
+    def _locate_moved(
+        self, motion: Motion, points: np.ndarray, usable: np.ndarray, late: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A point's time depends on its beam's skew, and its beam on its time, so this may take rounds."""
+        skews, zeros = np.zeros(len(points)), self.beams[:, ZERO] / self.ticks
+        matters = motion.by_tick and np.abs(motion.terms[1:]).max(initial=0) * np.ptp(zeros) > self.step / 100
+        for _ in range(3 if matters else 1):
+            still, times = motion.undo(points, self.pose, skews + motion.by_tick * np.mean(zeros), late)
+            columns = self._locate_still(still, usable)
+            skews = (zeros - np.mean(zeros)).take(columns[0])
+        return columns, times
+
     def measure(self, out: Writer, positions: np.ndarray, usable: np.ndarray) -> np.ndarray:
+        write_motion(out, self.motion)
         columns = self.locate(positions, usable)
         _continue_through_gaps(columns, len(self.beams), self.ticks)
         return columns
 
-    def predict(self, source: Reader, columns: Columns, dtype: np.dtype) -> np.ndarray:
+    def predict(self, source: Reader, columns: Columns) -> np.ndarray:
         check(0 <= columns[0].min() <= columns[0].max() < len(self.beams), "beam")
-        return self.project(columns)
+        return replace(self, motion=read_motion(source)).project(columns)
 
     def project(self, columns: Columns) -> np.ndarray:
-        points = np.empty((len(columns[0]), 3))
-        units = self.degrees, self.radians, self.step
-        _project(*columns, self.beams, units, int(self.single), self.pose, points)
+        beam, tick, steps = (np.ascontiguousarray(column) for column in columns)
+        points, units = np.empty((len(beam), 3)), (self.degrees, self.radians, self.step)
+        _project(beam, tick, steps, self.beams, units, int(self.single), self.pose, points)
+        if self.motion:
+            self.motion.apply(points, tick, self.ticks, self.pose)
+            points[np.flatnonzero(steps == 0)] = 0
         return points
 
     def raster(self, beam: np.ndarray, tick: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -92,7 +129,7 @@ class Scanner:
 
     @staticmethod
     def read(source: Reader, rounding: Rounding) -> "Scanner":
-        count, ticks, single = source.count(MOST_BEAMS), source.count(MOST_TICKS), source.count(31)
+        count, ticks, single = source.count(MOST_BEAMS), source.count(MOST_TICKS), source.count(63)
         degrees, radians, step = (source.real() for _ in range(3))
         pose = _read_reals(source, 12).reshape(3, 4)
         beams = np.stack([_read_reals(source, count) for _ in range(6)], axis=1)
@@ -128,26 +165,6 @@ def _continue_through_gaps(columns: np.ndarray, beams: int, ticks: int) -> None:
         beam[gaps], tick[gaps] = (beam[last] + gaps - last) % beams, tick[last]
 
 
-@inlined
-def rounded(value: float, single: int) -> float:
-    """To single precision, unless `single` is zero."""
-    return np.float64(np.float32(value)) if single else value
-
-
-@inlined
-def sine_and_cosine(angle: float) -> tuple[float, float]:
-    """From sums and products alone, so that every machine gets the same bits."""
-    quarters = np.rint(angle * (2 / math.pi))
-    rest = (angle - quarters * _HALF_PI[0]) - quarters * _HALF_PI[1]
-    square, odd, even = rest * rest, 0.0, 0.0
-    for k in range(len(_SINE_TERMS)):
-        odd, even = (odd + _SINE_TERMS[k]) * square, (even + _COSINE_TERMS[k]) * square
-    sine, cosine, quadrant = rest + rest * odd, 1 + even, np.int64(quarters)
-    if quadrant & 1:
-        sine, cosine = cosine, -sine
-    return (-sine, -cosine) if quadrant & 2 else (sine, cosine)
-
-
 @compiled
 def _project(
     beam: np.ndarray,
@@ -160,10 +177,11 @@ def _project(
     points: np.ndarray,
 ) -> None:
     degrees, radians, step = units
-    products = single & Single.PRODUCTS.value
+    products, apart = single & Single.PRODUCTS.value, single & Single.TICK.value
     for i in range(len(beam)):
         b = np.uint64(beam[i])
-        angle = rounded((tick[i] + beams[b, ZERO]) * degrees, single & Single.DEGREES.value)
+        angle = rounded(tick[i] * degrees, apart) + rounded(beams[b, ZERO] * degrees, apart)
+        angle = rounded(angle, single & Single.DEGREES.value)
         sine, cosine = sine_and_cosine(rounded(angle * radians, single & Single.RADIANS.value))
         sine, cosine = (
             rounded(sine, single & Single.SINES.value),
@@ -196,9 +214,9 @@ def _locate(
         x = pose[0, 0] * a + pose[1, 0] * b + pose[2, 0] * c
         y = pose[0, 1] * a + pose[1, 1] * b + pose[2, 1] * c
         z = pose[0, 2] * a + pose[1, 2] * b + pose[2, 2] * c
-        if not usable[i] or (x == 0 and y == 0) or (points[i, 0] == 0 and points[i, 1] == 0):
+        if not usable[i] or (x == 0 and y == 0):
             continue
-        radius, azimuth = math.sqrt(x * x + y * y), math.atan2(y, x)
+        radius, angle = math.sqrt(x * x + y * y), TURN * azimuth(x, y)
         good, least = (spacing + 5e-5 * radius) ** 2, _LARGEST
         beam = successors[last] - 1  # The beam that followed last time is likeliest, and then the next ones.
         for _ in range(count):
@@ -210,7 +228,7 @@ def _locate(
             if not error < least:
                 continue
             steps = (out * cosine + up * sine) / ((cosine * cosine + sine * sine) * step)
-            turn = (azimuth - lean - lean**3 / 6) / tick_angle - beams[beam, ZERO]
+            turn = (angle - lean - lean**3 / 6) / tick_angle - beams[beam, ZERO]
             error += ((steps - np.rint(steps)) * step) ** 2 + (
                 (turn - np.rint(turn)) * tick_angle * radius
             ) ** 2
