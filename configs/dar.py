@@ -1,6 +1,7 @@
 """Pretrain a DAR's base layer under the frozen PPN of ppn.py.
 
-Choose one with `--config=configs/dar.py:dense`, `:sparse`, `:dense-max`, `:sparse-max` or `:paper`.
+Choose one with `--config=configs/dar.py:dense`, `:sparse`, `:colour`, `:values` or `:paper`. All but the last
+have a larger kind too, such as `:dense-max`.
 """
 
 from ml_collections import ConfigDict

@@ -25,11 +25,20 @@ def get_config(name: str = "default") -> ConfigDict:
     elif name == "default":
         config.overfit.update(steps=200, steps_per_million=900, max_steps=2816, max_batches=2816)
         config.overfit.update(rate=0.003, sparse_pace=2.0)
+        config.columns.models = ("colour",)
+        config.columns.overfit.update(
+            steps=512, steps_per_million=1000, max_steps=2048, max_batches=1024, rate=0.007
+        )
     elif name == "max":
         config.models = "dense-max", "sparse-max"
         config.tail.price = 0.005
         config.overfit.update(steps=12288, max_epochs=18.0, batch=2048, max_batches=4096)
         config.overfit.update(rate=0.0022, sparse_pace=2.5, rate_weight=1.0)
+        config.least_share = 0.02
+        config.columns.models = ("colour",)
+        config.columns.overfit.update(
+            steps=8192, max_epochs=12.0, max_batches=1536, rate=0.002, rate_weight=1.0
+        )
     else:
         raise CodecError(f"there is no preset named {name!r}; choose among {', '.join(NAMES)}")
     return config

@@ -267,9 +267,9 @@ def _job(
     from ml_collections import ConfigDict
 
     from hybridinr_jax.configs import presets
-    from hybridinr_jax.jobs.coding import Recipe
     from hybridinr_jax.jobs.encoder import Job
     from hybridinr_jax.jobs.readings import Hints
+    from hybridinr_jax.jobs.recipe import Recipe
     from hybridinr_jax.signals import model
 
     if time_budget is not None and not time_budget >= 0:

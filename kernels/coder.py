@@ -106,19 +106,22 @@ def code_bit(
     bit: int, chance: int, interval: Interval, buffer: np.ndarray, decoding: int
 ) -> tuple[int, Interval]:
     """Code one bit, which is 1 with this chance in 65,536. A decoder ignores the one that it is given."""
-    low, size, position = interval
+    low, size, _ = interval
     split = (size >> PRECISION) * chance
-    if decoding:
-        zero = split - 1 - low >> 63
-        low -= split & zero
-    else:
-        zero = bit - 1
-        low += split & zero
-    size = split + (size - 2 * split & zero)
-    if size < 1 << WINDOW - REFILL:
+    zero = (split - 1 - low) >> 63 if decoding else bit - 1  # all ones if the bit is 0
+    width = split + ((size - 2 * split) & zero)
+    return zero + 1, narrowed(interval, split & zero, width, buffer, decoding)
+
+
+@inlined
+def narrowed(interval: Interval, start: int, width: int, buffer: np.ndarray, decoding: int) -> Interval:
+    """The part of the range that a symbol takes, widened again if it has become small."""
+    low, _, position = interval
+    low = low - start if decoding else low + start
+    while width < 1 << (WINDOW - REFILL):
         low = refill(buffer, position, low) if decoding else flush(buffer, position, low)
-        size, position = size << REFILL, position + REFILL // 8
-    return zero + 1, (low, size, position)
+        width, position = width << REFILL, position + REFILL // 8
+    return low, width, position
 
 
 @inlined

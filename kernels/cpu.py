@@ -1,28 +1,41 @@
 """The tuned CPU backend: an interpreter of integer programs that keeps one node in each vector lane."""
 
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import overload
 
 from hybridinr_jax.kernels.coder import Coder, code_bits
-from hybridinr_jax.kernels.cpu_plan import BITS, BYTES, CONV, EARLIER, GATHER, MUL, plan
+from hybridinr_jax.kernels.cpu_plan import BITS, BYTES, CONV, EARLIER, EMIT, GATHER, MUL, plan
 from hybridinr_jax.kernels.jit import compiled, inlined
 from hybridinr_jax.kernels.program import BLOCK, LOGIT_LIMIT, MAX_FAN_IN, ONE, Program, padded
 from hybridinr_jax.kernels.vector import (
     LANES,
     TILE,
+    aligned_zeros,
     any_lane,
+    clip,
     dot,
     load,
     load_tile,
-    maximum,
-    minimum,
     pack,
     store,
 )
 
 _thread = threading.local()  # keeps its memory between calls, which spares the page faults
+
+
+class Machine(NamedTuple):
+    """A plan's tables and the memory to run it in, in the form that compiled loops take."""
+
+    passes: np.ndarray
+    steps: np.ndarray
+    places: np.ndarray
+    sources: np.ndarray
+    weights: np.ndarray
+    memory: np.ndarray
+    live: np.ndarray
 
 
 class Backend:
@@ -36,21 +49,24 @@ class Backend:
 
         `context` is int32 [words, padded(n)]. `neighbours` is [n, 27] with n for none, if it is needed.
         """
-        own = self.plan
         taps = np.zeros((0, 27), np.uint32) if neighbours is None else neighbours.view(np.uint32)
         bits = np.zeros(padded(len(codes)), np.uint8)
         bits[: len(codes)] = codes
         coder.reserve(8 * len(codes))
-        memory = _memory(own.fixed + own.per_block * (len(bits) // BLOCK + 1))
-        tables = own.passes, own.steps, own.places, own.sources, own.weights
-        _run(*tables, memory, context, taps, bits, len(codes), coder.state, coder.buffer)
+        _code(self.machine(len(bits) // BLOCK), context, taps, bits, len(codes), coder.state, coder.buffer)
         codes[:] = bits[: len(codes)]
+
+    def machine(self, blocks: int = 1) -> Machine:
+        """What `evaluate` runs, on this thread."""
+        own = self.plan
+        memory = _memory(own.fixed + own.per_block * (blocks + 1))  # with room for `_gather`'s padding node
+        live = np.empty((min(len(own.weights), MAX_FAN_IN), 2), np.uint32)
+        return Machine(own.passes, own.steps, own.places, own.sources, own.weights, memory, live)
 
 
 def _memory(words: int) -> np.ndarray:
     if len(getattr(_thread, "memory", ())) < words:
-        memory = np.empty(words + words // 4 + 16, np.int32)
-        _thread.memory = memory[-memory.ctypes.data % 64 // 4 :]  # a vector should not straddle cache lines
+        _thread.memory = aligned_zeros((words + words // 4,))
     return _thread.memory
 
 
@@ -91,7 +107,8 @@ def _conv(
     count, stride = _live_words(step, places, sources, memory, live, blocks, block)
     out, shift = _start(places[step.value], blocks, block), step.shift
     one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)
-    for word in range(places[step.value].words):
+    logits = step.high == LOGIT_LIMIT
+    for word in range(places[step.value].words // (4 if logits else 1)):
         first = np.uint64(step.data + word * stride)
         for tile in range(0, BLOCK, TILE):
             zero = load_tile(memory, 0) & 0
@@ -101,8 +118,12 @@ def _conv(
                 x, at = load_tile(memory, live[k, 0] + tile), first + live[k, 1]
                 a, b = dot(a, x, weights[at]), dot(b, x, weights[at + one])
                 c, d = dot(c, x, weights[at + two]), dot(d, x, weights[at + three])
-            if step.high == LOGIT_LIMIT:
-                store(memory, out + tile, minimum(maximum(a >> shift, -LOGIT_LIMIT), LOGIT_LIMIT))
+            if logits:
+                to = out + 4 * word * BLOCK + tile
+                store(memory, to, clip(a >> shift, -LOGIT_LIMIT, LOGIT_LIMIT))
+                store(memory, to + BLOCK, clip(b >> shift, -LOGIT_LIMIT, LOGIT_LIMIT))
+                store(memory, to + 2 * BLOCK, clip(c >> shift, -LOGIT_LIMIT, LOGIT_LIMIT))
+                store(memory, to + 3 * BLOCK, clip(d >> shift, -LOGIT_LIMIT, LOGIT_LIMIT))
             else:
                 store(memory, out + word * BLOCK + tile, pack(a >> shift, b >> shift, c >> shift, d >> shift))
 
@@ -157,18 +178,49 @@ def _mul(step: Any, places: Any, sources: Any, memory: Any, blocks: int, block: 
             product = ((a >> byte & 255) - left.zero) * (
                 (b >> byte & 255) - right.zero
             ) + ONE // 2 >> step.shift
-            word |= minimum(maximum(product, step.low), step.high) - step.low << byte
+            word |= (clip(product, step.low, step.high) - step.low) << byte
         store(memory, _start(out, blocks, block) + i, word)
 
 
+@inlined
+def _run(machine: Machine, number: int, block: int, context: Any, neighbours: Any, codes: Any) -> int:
+    """Take a block through a pass. Gives where its logits lie in memory, or -1 if it emits none."""
+    passes, steps, places, sources, weights, memory, live = machine
+    size, node = context.shape[1], block * BLOCK
+    blocks = size // BLOCK + 1
+    for index in range(passes[number], passes[number + 1]):
+        step = steps[index]
+        out, words = _start(places[step.value], blocks, block), places[step.value].words
+        if step.kind == CONV:
+            _conv(step, places, sources, weights, memory, live, blocks, block)
+        elif step.kind == BITS:
+            for word in range(words):
+                for i in range(0, BLOCK, LANES):
+                    bits = load(context, (step.data + (word >> 3)) * size + node + i)
+                    store(memory, out + word * BLOCK + i, _four_bits(bits >> 4 * (word & 7)))
+        elif step.kind == BYTES:
+            for word in range(words):
+                for i in range(0, BLOCK, LANES):
+                    signed = load(context, (step.data + word) * size + node + i)
+                    store(memory, out + word * BLOCK + i, (signed & 0x7F7F7F7F) ^ 0x40404040)
+        elif step.kind == MUL:
+            _mul(step, places, sources, memory, blocks, block)
+        elif step.kind == EMIT:
+            return _start(places[sources[step.first_source]], blocks, block)
+        elif codes is not None:  # Numba leaves this branch out where there are no children.
+            if step.kind == GATHER:
+                _gather(step, places, sources, memory, blocks, block, neighbours)
+            elif step.kind == EARLIER:
+                for i in range(0, BLOCK, LANES):
+                    bits = load(codes, node + i) & step.data
+                    store(memory, out + i, _four_bits(bits))
+                    store(memory, out + BLOCK + i, _four_bits(bits >> 4))
+    return -1
+
+
 @compiled
-def _run(
-    passes: np.ndarray,
-    steps: np.ndarray,
-    places: np.ndarray,
-    sources: np.ndarray,
-    weights: np.ndarray,
-    memory: np.ndarray,
+def _code(
+    machine: Machine,
     context: np.ndarray,
     neighbours: np.ndarray,
     codes: np.ndarray,
@@ -176,35 +228,28 @@ def _run(
     state: np.ndarray,
     buffer: np.ndarray,
 ) -> None:
-    blocks, size = len(codes) // BLOCK + 1, len(codes)  # with room for `_gather`'s padding node
-    live = np.empty((min(len(weights), MAX_FAN_IN), 2), np.uint32)
-    for number in range(len(passes) - 1):
-        for block in range(blocks - 1):
-            node = block * BLOCK
-            for index in range(passes[number], passes[number + 1]):
-                step = steps[index]
-                out, words = _start(places[step.value], blocks, block), places[step.value].words
-                if step.kind == CONV:
-                    _conv(step, places, sources, weights, memory, live, blocks, block)
-                elif step.kind == BITS:
-                    for word in range(words):
-                        for i in range(0, BLOCK, LANES):
-                            bits = load(context, (step.data + (word >> 3)) * size + node + i)
-                            store(memory, out + word * BLOCK + i, _four_bits(bits >> 4 * (word & 7)))
-                elif step.kind == BYTES:
-                    for word in range(words):
-                        for i in range(0, BLOCK, LANES):
-                            signed = load(context, (step.data + word) * size + node + i)
-                            store(memory, out + word * BLOCK + i, signed & 0x7F7F7F7F ^ 0x40404040)
-                elif step.kind == EARLIER:
-                    for i in range(0, BLOCK, LANES):
-                        bits = load(codes, node + i) & step.data
-                        store(memory, out + i, _four_bits(bits))
-                        store(memory, out + BLOCK + i, _four_bits(bits >> 4))
-                elif step.kind == GATHER:
-                    _gather(step, places, sources, memory, blocks, block, neighbours)
-                elif step.kind == MUL:
-                    _mul(step, places, sources, memory, blocks, block)
-                else:
-                    logits = _start(places[sources[step.first_source]], blocks, block)
-                    code_bits(state, buffer, memory, logits, codes, node, min(node + BLOCK, count), step.data)
+    for number in range(len(machine.passes) - 1):
+        child = machine.steps[machine.passes[number + 1] - 1].data
+        for node in range(0, count, BLOCK):
+            logits = _run(machine, number, node // BLOCK, context, neighbours, codes)
+            if logits >= 0:
+                code_bits(state, buffer, machine.memory, logits, codes, node, min(node + BLOCK, count), child)
+
+
+def evaluate(machine: Any, emit: int, context: np.ndarray, logits: np.ndarray) -> None:
+    """Run one block of nodes on to an `Emit`, and fill in its `logits`, int32 [width, BLOCK].
+
+    Emits go in order, and the program must read no neighbours and no children. A compiled loop passes
+    this backend's machine. Every other backend's is a function, which a loop in Python passes.
+    """
+    logits[:] = machine(emit, context)
+
+
+@overload(evaluate, jit_options={"_nrt": False})
+def _evaluate(machine: Any, emit: int, context: np.ndarray, logits: np.ndarray) -> Any:
+    def evaluate(machine: Any, emit: int, context: np.ndarray, logits: np.ndarray) -> None:
+        start = _run(machine, emit, 0, context, None, None)
+        for i in range(0, logits.size, LANES):
+            store(logits, i, load(machine.memory, start + i))
+
+    return evaluate

@@ -19,6 +19,7 @@ from hybridinr_jax.kernels.program import (
     Emit,
     Input,
     Mul,
+    Op,
     Program,
     rows_of,
     sources_of,
@@ -49,7 +50,7 @@ class Plan:
 def plan(program: Program) -> Plan:
     sources: list[int] = []
     steps, weights, passes = [], [np.zeros(0, np.int32)], [0]
-    shapes = [(-(-op.width // 4), 64 * (op.bounds[0] == -64)) for op in program.ops]
+    shapes = [(_words(op), 64 * (op.bounds[0] == -64)) for op in program.ops]
     made_in, read_in = {}, {}
     rows, children, filled = rows_of(program.inputs), count(), 0
 
@@ -90,6 +91,11 @@ def plan(program: Program) -> Plan:
         fixed,
         per_block,
     )
+
+
+def _words(op: Op) -> int:
+    """Four channels share a word, but a logit has one of its own."""
+    return -(-op.width // 4) * (4 if op.bounds == LOGIT else 1)
 
 
 def _place(

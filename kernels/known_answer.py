@@ -1,14 +1,16 @@
 """What every backend must compute, in plain NumPy, and a small program that tries every op at its limits."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from hybridinr_jax.kernels.coder import Coder
 from hybridinr_jax.kernels.program import (
     BIAS_LIMIT,
+    BLOCK,
     LOGIT,
     ONE,
     SIGNED,
@@ -31,6 +33,9 @@ class Backend(Protocol):
         self, context: np.ndarray, neighbours: np.ndarray | None, codes: np.ndarray, coder: Coder
     ) -> None:
         """See `cpu.Backend.code`."""
+
+    def machine(self) -> Any:
+        """See `cpu.evaluate`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +82,17 @@ class Definition:
     def code(
         self, context: np.ndarray, neighbours: np.ndarray | None, codes: np.ndarray, coder: Coder
     ) -> None:
+        for child, logits in enumerate(self._emits(context, neighbours, codes)):
+            coder.code(logits[0], codes, child)
+
+    def machine(self) -> Callable[[int, np.ndarray], np.ndarray]:
+        return lambda emit, context: list(self._emits(context, None, np.zeros(BLOCK, np.uint8)))[emit]
+
+    def _emits(
+        self, context: np.ndarray, neighbours: np.ndarray | None, codes: np.ndarray
+    ) -> Iterator[np.ndarray]:
         values: dict[int, np.ndarray] = {}
-        rows, child = rows_of(self.program.inputs), 0
+        rows = rows_of(self.program.inputs)
         for number, op in enumerate(self.program.ops):
             match op:
                 case Input():
@@ -99,8 +113,7 @@ class Definition:
                         *op.bounds
                     )
                 case Emit():
-                    coder.code(values[op.sources[0]][:, 0], codes, child)
-                    child += 1
+                    yield values[op.sources[0]].T
 
 
 def _extreme(rng: np.random.Generator, low: int, high: int, shape: tuple[int, ...]) -> np.ndarray:

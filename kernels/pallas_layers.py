@@ -96,7 +96,7 @@ def _is_sparse(op: Conv | Mul) -> bool:
 
 def _result_of(op: Conv | Mul, nodes: int) -> jax.ShapeDtypeStruct:
     if op.bounds == LOGIT:
-        return jax.ShapeDtypeStruct((nodes, 1), jnp.int32)
+        return jax.ShapeDtypeStruct((nodes, 1 if op.width == 1 else _wide(op.width)), jnp.int32)
     return jax.ShapeDtypeStruct((nodes, _wide(op.width)), jnp.int8)
 
 
@@ -116,7 +116,5 @@ def _kernel(run: dict[int, Conv | Mul], block: int, inputs: Any, outputs: Any) -
                 sums += jnp.dot(values[source], weight[...], preferred_element_type=jnp.int32)
         values[number] = finish(op, sums)
     for number, ref in outputs.items():
-        # Triton cannot slice. A logit's other columns are zero, so their sum is the first.
-        ref[...] = (
-            values[number].sum(axis=1, keepdims=True) if run[number].bounds == LOGIT else values[number]
-        )
+        # Triton cannot slice. A lone logit's other columns are zero, so their sum is the first.
+        ref[...] = values[number].sum(axis=1, keepdims=True) if ref.shape[1] == 1 else values[number]

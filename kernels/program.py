@@ -1,7 +1,8 @@
 """The integer program: what a trained model becomes, and all that a backend knows of it.
 
 A program is a straight list of ops. Op `i` writes value `i`, a small integer for each node and channel,
-and reads earlier values only. Eight `Emit` ops hand the logits of a node's eight children to the coder.
+and reads earlier values only. `Emit` ops hand logits to the coder: one op for each of a node's eight
+children, or for each column of a row of values.
 """
 
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ BIAS_LIMIT = 2047
 LOGIT_LIMIT = 767
 # Activations span seven bits, so that no vector instruction that multiplies bytes can saturate.
 UNSIGNED, SIGNED, LOGIT = (0, 127), (-64, 63), (-LOGIT_LIMIT, LOGIT_LIMIT)
+CURVE_LOGITS, MOST_CURVES = 16, 4  # of the mixture that describes a number; see mixture.py
 BLOCK = 64  # arrays of nodes are padded to a multiple of this
 
 MAX_OPS = 4096
@@ -81,7 +83,7 @@ class Mul:
 
 @dataclass(frozen=True)
 class Emit:
-    """Code the next child's bit with the logit in `sources[0]`."""
+    """Code the next symbol of each node with the logits in `sources[0]`."""
 
     sources: tuple[int]
     width = 0
@@ -127,7 +129,7 @@ class Program:
             _require(all(0 <= source < index for source in sources_of(op)), "an op reads a later value")
             sources = [self.ops[source] for source in sources_of(op)]
             if isinstance(op, Emit):
-                _require([(s.width, s.bounds) for s in sources] == [(1, LOGIT)], "only logits can be coded")
+                _require([source.bounds for source in sources] == [LOGIT], "only logits can be coded")
                 emitted += 1
                 continue
             _require(0 < op.width <= MAX_WIDTH, f"a width is not within 1 to {MAX_WIDTH}")
@@ -139,12 +141,12 @@ class Program:
                 _require(op.bounds in (UNSIGNED, SIGNED), "unknown bounds")
             elif isinstance(op, Conv):
                 self._check(op)
-        _require(emitted == 8 and isinstance(self.ops[-1], Emit), "it does not code eight children")
+        _require(emitted and isinstance(self.ops[-1], Emit), "it does not end by coding a symbol")
         _require(self.multiply_adds <= MAX_MULTIPLY_ADDS, f"over {MAX_MULTIPLY_ADDS} multiply-adds a node")
 
     def _check(self, op: Conv) -> None:
         _require(op.taps in (1, 27) and 1 <= op.shift <= 15, "unknown taps or shift")
-        _require(op.bounds in (UNSIGNED, SIGNED) or (op.bounds, op.width) == (LOGIT, 1), "unknown bounds")
+        _require(op.bounds in (UNSIGNED, SIGNED, LOGIT), "unknown bounds")
         _require(op.weight in self.tensors and op.bias in self.tensors, "a tensor is missing")
         _require(0 < self.fan_in(op) <= MAX_FAN_IN, f"a layer's inputs are not within 1 to {MAX_FAN_IN}")
         weight, bias = self.tensors[op.weight], self.tensors[op.bias]
@@ -167,6 +169,11 @@ class Program:
     def inputs(self) -> tuple[Input, ...]:
         """The groups of context that it reads, in the order in which they are packed."""
         return tuple(sorted({op for op in self.ops if isinstance(op, Input)}, key=lambda op: op.name))
+
+    @cached_property
+    def emits(self) -> tuple[int, ...]:
+        """How many logits each `Emit` hands over."""
+        return tuple(self.ops[op.sources[0]].width for op in self.ops if isinstance(op, Emit))
 
     @cached_property
     def reads_neighbours(self) -> bool:

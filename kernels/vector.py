@@ -6,8 +6,10 @@ repeated in every lane. LLVM splits it into the registers that the CPU has. Only
 
 import operator
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -30,6 +32,12 @@ def _vector_path() -> str:
 
 PATH = _vector_path()
 TILE = 64 if PATH == "avx512vnni" else 16  # nodes whose sums for four channels fit the registers
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type = np.int32) -> np.ndarray:
+    """Zeros from the start of a cache line, so that no vector straddles two."""
+    spare: np.ndarray = np.zeros(prod(shape) + LANES, dtype)
+    return spare[-spare.ctypes.data % 64 // spare.itemsize :][: prod(shape)].reshape(shape)
 
 
 class Vector(types.Type):
@@ -105,6 +113,16 @@ def root(a: Any) -> Any:
     """The square root rounded down, for `0 <= a < 2⁵²`."""
 
 
+def logarithm(a: Any) -> Any:
+    """`256 * log2(a)` along straight lines between powers of two, rounded down, for `0 < a <= 2²⁴`."""
+
+
+def _logarithm(builder: Any, a: Any) -> Any:
+    # Such numbers are exact as floats, whose exponent and leading bits are this logarithm.
+    bits = builder.bitcast(builder.sitofp(a, ir.VectorType(ir.FloatType(), a.type.count)), a.type)
+    return builder.sub(builder.lshr(bits, a.type([15] * a.type.count)), a.type([127 << 8] * a.type.count))
+
+
 def _doubles(builder: Any, vector: Any) -> Any:
     # CPUs have no vector division of integers. Below 2⁵², IEEE doubles give the exact integer result.
     return builder.sitofp(vector, ir.VectorType(ir.DoubleType(), vector.type.count))
@@ -130,6 +148,7 @@ def _define_operators() -> None:
         _lanewise(function, lambda b, x, y, s=sign: b.select(b.icmp_signed(s, x, y), x, y), *pairs)
     _lanewise(quotient, lambda b, x, y: b.fptosi(b.fdiv(_doubles(b, x), _doubles(b, y)), x.type), *pairs)
     _lanewise(root, _root, (Vector,))
+    _lanewise(logarithm, _logarithm, (Vector,))
     _lanewise(operator.neg, lambda b, x: b.sub(x.type(None), x), (Vector,))
     _lanewise(
         abs, lambda b, x: b.select(b.icmp_signed("<", x, x.type(None)), b.sub(x.type(None), x), x), (Vector,)
@@ -221,6 +240,17 @@ def any_lane(_: Any, vector: Any) -> Any:
     return types.boolean(vector), build
 
 
+@intrinsic
+def count_lanes(_: Any, vector: Any) -> Any:
+    """How many lanes are not zero."""
+
+    def build(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        mask = builder.icmp_signed("!=", values[0], vector.llvm(None))
+        return builder.zext(builder.ctpop(builder.bitcast(mask, ir.IntType(vector.lanes))), ir.IntType(64))
+
+    return types.int64(vector), build
+
+
 def _native_dot(builder: Any, path: str, sums: Any, inputs: Any, weights: Any) -> Any:
     lanes = sums.type.count
     as_bytes = [builder.bitcast(operand, ir.VectorType(I8, 4 * lanes)) for operand in (inputs, weights)]
@@ -261,6 +291,11 @@ def build_dot(builder: Any, path: str, sums: Any, inputs: Any, word: Any) -> Any
 def dot(_: Any, sums: Any, inputs: Any, word: Any) -> Any:
     """Add to each lane the product of its four bytes (0 to 127) with the four signed bytes of `word`."""
     return sums(sums, inputs, types.int32), lambda _, builder, __, values: build_dot(builder, PATH, *values)
+
+
+@inlined
+def clip(a: Any, low: Any, high: Any) -> Any:
+    return minimum(maximum(a, low), high)
 
 
 @inlined

@@ -111,7 +111,7 @@ def _conv(op: Conv, x: jax.Array, weight: jax.Array, bias: jax.Array, neighbours
 
 @lru_cache(maxsize=16)
 def segments(ops: tuple[Op, ...], inputs: tuple[Input, ...], layers: Layers) -> list[tuple[range, Callable]]:
-    """For each child: the numbers of its ops, and `_segment` for them under jit."""
+    """For each `Emit`: the numbers of its ops, and `_segment` for them under jit."""
     ends = [number + 1 for number, op in enumerate(ops) if isinstance(op, Emit)]
     spans = [range(*pair) for pair in pairwise([0, *ends])]
     return [(span, jax.jit(partial(_segment, ops, rows_of(inputs), layers, span))) for span in spans]
@@ -128,7 +128,7 @@ def _segment(
     neighbours: jax.Array | None,
     codes: jax.Array,
 ) -> tuple[jax.Array, Values]:
-    """One child's logits, int16 [nodes], and the new values that later children need."""
+    """One emit's logits, int16 [width, nodes], and the new values that later segments need."""
     values, computed = dict(earlier), {}
     for number in span:
         match op := ops[number]:
@@ -141,7 +141,7 @@ def _segment(
                 computed[number] = op
     wanted = _read_from(ops, span[-1])
     values |= layers.run(computed, wanted, values, parameters, neighbours)
-    logits = values[sources_of(ops[span[-1]])[0]][:, 0].astype(jnp.int16)
+    logits = values[sources_of(ops[span[-1]])[0]].T.astype(jnp.int16)
     return logits, {number: values[number] for number in _read_from(ops, span.stop).intersection(span)}
 
 
@@ -211,8 +211,22 @@ class Backend:
         # An encoder knows every bit, so the device can run ahead of the coder.
         decoding = any(stage.coder.decoding for stage in stages)
         for child, logits in enumerate(logits_by_child() if decoding else list(logits_by_child())):
-            for stage, own in zip(stages, np.split(np.asarray(logits), starts[1:]), strict=True):
+            for stage, own in zip(stages, np.split(np.asarray(logits)[0], starts[1:]), strict=True):
                 stage.coder.code(own, stage.codes, child)
+
+    def machine(self) -> Callable[[int, np.ndarray], jax.Array]:
+        """What `cpu.evaluate` runs."""
+        values: Values = {}
+
+        def logits_of(emit: int, context: np.ndarray) -> jax.Array:
+            segment, _ = self.segments[emit]
+            logits, made = segment(values if emit else {}, context, None, None)
+            if not emit:
+                values.clear()
+            values.update(made)
+            return logits
+
+        return logits_of
 
 
 def _joined_neighbours(stages: list[Stage], starts: list[int], size: int) -> np.ndarray:

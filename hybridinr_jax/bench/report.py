@@ -52,11 +52,11 @@ def frame_costs(decoder: Decoder, frame: records.Frame) -> FrameCosts:
     """A tile that is coded in the file's order has no octree, so its points share its bits evenly."""
     positions, bits, by_scale = [np.empty((0, 3))], [np.empty(0)], np.empty(0)
     rng, share = np.random.default_rng(0), MAX_POINTS / max(frame.points, 1)
-    for index, (cells, parts) in enumerate(decoder.tiles(frame)):
-        points = files.plain(unpack_box(decoder.preamble(frame), [(cells, parts)], EVERYWHERE)).positions
+    for index, decoded in enumerate(decoder.tiles(frame)):
+        points = files.plain(unpack_box(decoder.preamble(frame), [decoded], EVERYWHERE)).positions
         if not len(points):
             continue
-        costs = np.zeros(len(points))
+        (cells, parts, _), costs = decoded, np.zeros(len(points))
         if cells is not None:
             tree = decoder.octree(frame, index, cells)
             node_bits = decoder.codec(frame, frame.tiles[index]).bits(tree)

@@ -16,13 +16,14 @@ if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
 USAGE = """
-Pretrain a model on a folder of meshes and scans. Run the same command again to resume.
+Pretrain a model on a folder of meshes, clouds and scans. Run the same command again to resume.
 
   hybridinr-train --config=configs/ppn.py --config.data=DIR     the PPN, into runs/dense-prior
   hybridinr-train --config=configs/dar.py --config.data=DIR     the base layer under it, into runs/dense
   hybridinr encode INPUT --model=runs/dense
 
-  --config=FILE[:KIND]       KIND is dense, sparse, dense-max or paper
+  --config=FILE[:KIND]       KIND is dense, sparse or paper for geometry, and colour or values for the rest;
+                             a larger base layer ends in -max
   --config.KEY=VALUE         change a setting of configs/base.py, such as data, output or rounds
   -q, --quiet                print nothing but errors
 """
@@ -68,7 +69,7 @@ def _train(config: "ConfigDict") -> None:
     from hybridinr_jax.kernels.backends import warn_of_unused_gpu
     from hybridinr_jax.models.export import NotExportable
     from hybridinr_jax.pretraining import pretrain, runs
-    from hybridinr_jax.pretraining.data import Corpus
+    from hybridinr_jax.pretraining.data import corpus_for
 
     warn_of_unused_gpu()
     say = (lambda _: None) if FLAGS.quiet else terminal.note
@@ -76,7 +77,7 @@ def _train(config: "ConfigDict") -> None:
         pretrain.exported(config, pretrain.starting_network(config))
     except NotExportable as error:
         terminal.note(f"{error}. This run will give estimates, and no model to encode with")
-    corpus = Corpus(Path(config.data) if config.data else None)
+    corpus = corpus_for(config.clouds, Path(config.data) if config.data else None)
     say(f"{config.data}: {corpus}" if config.data else "training on generated shapes")
     folder = runs.claim(config)
     with (

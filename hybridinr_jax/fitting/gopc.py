@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from functools import cache, partial
 from importlib import import_module
 from time import monotonic
+from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from hybridinr_jax.fitting import tails
-from hybridinr_jax.fitting.tasks import steps_for, task_for
+from hybridinr_jax.fitting.signals import signal_of
+from hybridinr_jax.fitting.tasks import count_nodes, steps_for, task_for
 from hybridinr_jax.fitting.trial import Trial
 from hybridinr_jax.signals import enhancement
+from hybridinr_jax.signals.codecs import Part, codec
 from hybridinr_jax.signals.model import Model, named
-from hybridinr_jax.signals.occupancy.octree import Octree, count_nodes
-from hybridinr_jax.signals.occupancy.walk import TileCodec
 
-Gopc = Sequence[Octree]
+Gopc = Sequence[Part]  # of one signal
 PREFERENCE = 0.985  # a later model in the bank is slower, so it must save this much
 
 
@@ -26,7 +26,7 @@ PREFERENCE = 0.985  # a later model in the bank is slower, so it must save this 
 class Refiner:
     model: Model
     enhancement: bytes
-    tails: tuple[int, ...]  # for each octree, how many of its finest scales bypass the networks
+    tails: tuple[int, ...]  # for each part, how many of its finest scales bypass the networks
 
 
 def fit(
@@ -43,10 +43,11 @@ def fit(
     """
     deadline = None if seconds is None else monotonic() + seconds
     bank = models or [named(name) for name in config.models]
+    signal = signal_of(bank[0].schedule)
     with ThreadPoolExecutor(threads) as pool:
         if seconds != 0 and any(steps_for(gopc, config.overfit) for gopc in gopcs):
             pool.submit(import_module, "jax")  # while the compiled loops below leave the GIL free
-        cut = partial(tails.cut, model=bank[-1], settings=config.tail)
+        cut = partial(signal.cut, model=bank[-1], settings=config.tail)
         gopcs = [list(pool.map(cut, gopc)) for gopc in gopcs]
         trials = [cache(partial(Trial.of, gopc, seed=config.seed)) for gopc in gopcs]
         chosen = [_choose(bank, trial, pool) for trial in trials]
@@ -67,14 +68,14 @@ def fit(
             enhancements = _enhance(model, [gopcs[i] for i in group], config, pool, until, told)
             for i, data in zip(group, enhancements, strict=True):
                 if _pays(model, data, gopcs[i], trials[i](model)):
-                    recut = partial(tails.recut, model=model, enhanced_by=data, settings=config.tail)
+                    recut = partial(signal.recut, model=model, enhanced_by=data, settings=config.tail)
                     refiners[i] = _refiner(model, data, pool.map(recut, gopcs[i]))
                 todo.remove(i)
     return refiners
 
 
-def _refiner(model: Model, data: bytes, gopc: Iterable[Octree]) -> Refiner:
-    return Refiner(model, data, tuple(octree.tail for octree in gopc))
+def _refiner(model: Model, data: bytes, gopc: Iterable[Part]) -> Refiner:
+    return Refiner(model, data, tuple(part.tail for part in gopc))
 
 
 def _at_once(config: ConfigDict, gopcs: int) -> int:
@@ -107,7 +108,7 @@ def _enhance(
     deadline: float | None,
     progress: Callable[[float], None],
 ) -> list[bytes]:
-    gopcs = [[tails.contested(octree, config.tail) for octree in gopc] for gopc in gopcs]
+    gopcs = [[signal_of(model.schedule).contested(part, config.tail) for part in gopc] for gopc in gopcs]
     drawn = [pool.submit(task_for, gopc, model.program.inputs, model.schedule, config) for gopc in gopcs]
     from hybridinr_jax.fitting.overfit import overfit
 
@@ -124,8 +125,7 @@ def _pays(model: Model, data: bytes, gopc: Gopc, trial: Trial) -> bool:
     doubt = 5 * saved.std() / np.sqrt(len(saved)) + (0 if trial.tiles == len(gopc) else abs(saved.mean()) / 2)
     if abs(margin) > doubt and len(saved) >= 8:
         return bool(margin > 0)
-    codecs = TileCodec(model, b"", "cpu"), TileCodec(model, data, "cpu")
-    plain, enhanced = (sum(len(codec.encode(octree)) for octree in gopc) for codec in codecs)
-    return (
-        enhanced + len(data) + 8 + 4 * len(gopc) < plain
-    )  # with room for its record and the substreams' ends
+    codecs: tuple[Any, ...] = codec(model, b"", "cpu"), codec(model, data, "cpu")
+    plain, enhanced = (sum(len(own.encode(part)) for part in gopc) for own in codecs)
+    overhead = 8 + 4 * len(gopc)  # its record, and the substreams' ends
+    return enhanced + len(data) + overhead < plain

@@ -17,9 +17,7 @@ class State(NamedTuple):
     optimiser: optax.OptState
 
 
-def occupancy_bits(
-    network: Hybrid, inputs: tuple[Input, ...], batch: Sample, rounding: bool = True
-) -> jax.Array:
+def mean_bits(network: Hybrid, inputs: tuple[Input, ...], batch: Sample, rounding: bool = True) -> jax.Array:
     """The mean bits of a node of the batch."""
     ops = FloatOps(batch, inputs, rounding)
     return ops.cost(network(ops)) @ batch.weights / (batch.weights.sum() + 1e-9)

@@ -10,7 +10,7 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from hybridinr_jax.fitting import optimisers
-from hybridinr_jax.fitting.loop import State, descend, occupancy_bits
+from hybridinr_jax.fitting.loop import State, descend, mean_bits
 from hybridinr_jax.kernels.program import WEIGHT_ONE
 from hybridinr_jax.models.hybrid import Hybrid, inputs_of, with_weights
 from hybridinr_jax.models.sample import Sample
@@ -37,7 +37,7 @@ class Objective:
         smc = learned.smc if self.supervised else jax.lax.stop_gradient(learned.smc)
         enhanced = {name: frozen[name] + change for name, change in smc(learned.enhancement).items()}
         network = with_weights(Hybrid(self.architecture, rngs=nnx.Rngs(0)), frozen | enhanced)
-        bits = occupancy_bits(network, self.inputs, batch)
+        bits = mean_bits(network, self.inputs, batch)
         return bits + smc.bits(learned.enhancement) / nodes if self.supervised else bits
 
     def start(self, frozen: Tensors, steps: jax.Array) -> list[jax.Array]:

@@ -1,23 +1,34 @@
-"""Draw nodes at random, with their context, for networks that read no neighbour's features."""
+"""Draw an octree's nodes at random, with their context: to learn from, or to try a program on."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from hybridinr_jax.kernels.program import Input
+from hybridinr_jax.fitting import crops
+from hybridinr_jax.kernels import cpu
+from hybridinr_jax.kernels.coder import Coder
+from hybridinr_jax.kernels.program import Input, Program
 from hybridinr_jax.models.sample import Sample
+from hybridinr_jax.signals.model import Model
 from hybridinr_jax.signals.occupancy import context
 from hybridinr_jax.signals.occupancy.level import recorded_levels
 from hybridinr_jax.signals.occupancy.octree import Octree, count_nodes
 
 
-def sampler(schedule: str) -> Callable[..., Sample]:
-    """`draw`, or for the schedule under which layers read their neighbours, `crops.draw`."""
-    if schedule == "child":
-        from hybridinr_jax.fitting import crops
+def trial(
+    octrees: Sequence[Octree], model: Model, batches: int, size: int, rng: np.random.Generator
+) -> Callable[[Program], np.ndarray]:
+    """A function that gives a program's mean bits a node in each batch."""
+    contexts, codes, _, maps = draw(octrees, model.program.inputs, model.schedule, batches, size, rng)
 
-        return crops.draw
-    return draw
+    def bits(program: Program) -> np.ndarray:
+        backend, coders = cpu.Backend(program), [Coder() for _ in codes]
+        for index, coder in enumerate(coders):
+            neighbours = None if maps is None else maps[index].astype(np.uint32)
+            backend.code(np.ascontiguousarray(contexts[index].T), neighbours, codes[index].copy(), coder)
+        return np.array([8 * len(coder.finish()) / size for coder in coders])
+
+    return bits
 
 
 def draw(
@@ -29,6 +40,8 @@ def draw(
     rng: np.random.Generator,
 ) -> Sample:
     """A shuffled sample with leading axes [batches, size]. Nodes repeat only if there are too few."""
+    if schedule == "child":  # Its layers read their neighbours' features.
+        return crops.draw(octrees, inputs, schedule, batches, size, rng)
     wanted, nodes = batches * size, count_nodes(octrees)
     chosen = np.zeros(nodes, bool)
     # Evenly spaced nodes represent the whole better than independent ones.

@@ -7,11 +7,11 @@ from math import ceil
 import numpy as np
 from ml_collections import ConfigDict
 
-from hybridinr_jax.fitting import samples
+from hybridinr_jax.fitting.signals import signal_of
 from hybridinr_jax.kernels.program import Input
 from hybridinr_jax.models.sample import Sample
-from hybridinr_jax.signals.occupancy.groups import GROUPS
-from hybridinr_jax.signals.occupancy.octree import Octree, count_nodes
+from hybridinr_jax.signals.codecs import Part
+from hybridinr_jax.signals.groups import GROUPS
 
 MAX_SAMPLE_BYTES = 1 << 30  # of one GoPC's context
 
@@ -24,29 +24,33 @@ class Task:
     rate: float
 
 
-def steps_for(gopc: Sequence[Octree], settings: ConfigDict) -> int:
-    points, nodes = sum(octree.points for octree in gopc), count_nodes(gopc)
+def count_nodes(gopc: Sequence[Part]) -> int:
+    return sum(part.nodes for part in gopc)
+
+
+def steps_for(gopc: Sequence[Part], settings: ConfigDict) -> int:
+    points, nodes = sum(part.points for part in gopc), count_nodes(gopc)
     steps = min(settings.steps + int(settings.steps_per_million * points / 1e6), settings.max_steps)
     return min(steps, ceil(settings.max_epochs * nodes / settings.batch)) * (nodes >= settings.min_nodes)
 
 
-def task_for(gopc: Sequence[Octree], inputs: tuple[Input, ...], schedule: str, config: ConfigDict) -> Task:
+def task_for(gopc: Sequence[Part], inputs: tuple[Input, ...], schedule: str, config: ConfigDict) -> Task:
     """Only a sample of the nodes is kept, so the cost does not grow with the GoPC."""
     settings, rng = config.overfit, np.random.default_rng(config.seed)
     nodes, steps = count_nodes(gopc), steps_for(gopc, settings)
     fitting = MAX_SAMPLE_BYTES // (4 * sum(group.words for group in inputs) * settings.batch)
     count = min(steps, settings.max_batches, fitting, ceil(nodes / settings.batch))
     chosen = some_of(gopc, 4 * count * settings.batch)  # walking a tile costs time too
-    batches = samples.sampler(schedule)(chosen, inputs, schedule, count, settings.batch, rng)
+    batches = signal_of(schedule).draw(chosen, inputs, schedule, count, settings.batch, rng)
     pace = settings.sparse_pace if GROUPS["nearest"] in inputs else 1
     return Task(batches, nodes, steps, pace * settings.rate)
 
 
-def some_of(octrees: Sequence[Octree], nodes: int, phase: float = 0.5) -> list[Octree]:
-    """Octrees with about this many nodes in all, or all of them. A larger one is likelier to be taken."""
-    ends = np.cumsum([octree.nodes for octree in octrees])
-    count = ceil(len(octrees) * nodes / ends[-1])
-    if count >= len(octrees):
-        return list(octrees)
+def some_of(parts: Sequence[Part], nodes: int, phase: float = 0.5) -> list[Part]:
+    """Parts with about this many nodes in all, or all of them. A larger one is likelier to be taken."""
+    ends = np.cumsum([part.nodes for part in parts])
+    count = ceil(len(parts) * nodes / ends[-1])
+    if count >= len(parts):
+        return list(parts)
     marks = (np.arange(count) + phase) * ends[-1] / count
-    return [octrees[index] for index in np.unique(np.searchsorted(ends, marks))]
+    return [parts[index] for index in np.unique(np.searchsorted(ends, marks))]

@@ -20,5 +20,9 @@ def array_check(*arrays: np.ndarray) -> int:
     return finish(digest)
 
 
+def values_check(columns: np.ndarray) -> int:
+    return array_check(columns.astype(np.uint32))
+
+
 def cloud_check(cloud: Cloud) -> int:
     return array_check(cloud.positions, *cloud.attributes.values())

@@ -72,8 +72,16 @@ class Stat(Row, frozen=True):
         return cls(status.st_mode & 0o777, status.st_mtime_ns)
 
 
+class ValuePayload(Row, frozen=True):
+    """Describes the bytes of some columns that a value network coded."""
+
+    size: Count
+    refiner: Annotated[int, msgspec.Meta(ge=1, lt=MAX_RECORDS)]  # how many records back
+    check: Check  # of the values
+
+
 class TileBlob(Row, frozen=True):
-    """Describes a blob that holds packing's parts and then the coded octree."""
+    """Describes a blob that holds packing's parts, the coded octree, and then the coded values."""
 
     size: Count
     check: Check
@@ -83,6 +91,7 @@ class TileBlob(Row, frozen=True):
     cells_check: Check
     extra_rows: Count  # points beyond one a cell
     stored_box: bytes | Box | None  # from `boxes.pack`, or as numbers in format 1
+    values: tuple[ValuePayload, ...] = ()
 
     def __post_init__(self) -> None:
         _check_box(self.stored_box)
@@ -92,6 +101,10 @@ class TileBlob(Row, frozen=True):
     @property
     def points(self) -> int:
         return self.cells + self.extra_rows
+
+    @property
+    def octree_size(self) -> int:
+        return self.size - sum(self.part_sizes) - sum(payload.size for payload in self.values)
 
     @property
     def box(self) -> Box | None:
@@ -162,7 +175,7 @@ class Frame(Entry, frozen=True, tag=2):
     def __post_init__(self) -> None:
         if self.points > MAX_FRAME_POINTS:
             raise ValueError(f"a frame may have at most {MAX_FRAME_POINTS:,} points")
-        if any(sum(t.part_sizes) > t.size or bool(t.refiner) != bool(t.cells) for t in self.tiles):
+        if any(t.octree_size < 0 or bool(t.refiner) != bool(t.cells) for t in self.tiles):
             raise ValueError("a tile contradicts itself")
 
     @property

@@ -25,6 +25,7 @@ class Sizes:
     attributes: int = 0
     stored: int = 0  # files stored as bytes
     container: int = 0  # names, checksums and the index
+    values: int = 0  # the colours, ranges and other columns that the value networks code
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,8 @@ class Tally:
             case records.File():
                 sizes["stored"] += slot.blob_bytes
             case records.Frame():
-                sizes["geometry"] += sum(tile.size - sum(tile.part_sizes) for tile in tiles)
+                sizes["geometry"] += sum(tile.octree_size for tile in tiles)
+                sizes["values"] += sum(payload.size for tile in tiles for payload in tile.values)
                 for part_sizes in chain([tuple(map(len, record.preamble))], (t.part_sizes for t in tiles)):
                     sizes.update(dict(zip(Parts._fields, part_sizes, strict=False)))
         if isinstance(record, records.Entry):

@@ -1,21 +1,22 @@
 """Overfit and code GoPCs, here or on a cluster, unless an interrupted run has done so."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from itertools import islice
+from math import log2
 from pathlib import Path
-
-from ml_collections import ConfigDict
+from typing import NamedTuple
 
 from hybridinr_jax.fitting.gopc import fit
 from hybridinr_jax.format.container import VERSION
 from hybridinr_jax.jobs import journal, tiles
 from hybridinr_jax.jobs.grouping import Gopc
 from hybridinr_jax.jobs.journal import Coded
+from hybridinr_jax.jobs.recipe import Recipe
 from hybridinr_jax.jobs.tiles import Network
 from hybridinr_jax.jobs.workers import MEMORY_BYTES, Workers
-from hybridinr_jax.signals.model import Model
+from hybridinr_jax.signals.codecs import Part
 from hybridinr_jax.signals.occupancy.octree import Octree
 
 GOPCS_A_FIT = 4  # vmapped together on one machine
@@ -26,39 +27,41 @@ FIT_SHARE = 0.7  # of the progress bar, if there is any overfitting
 Report = Callable[[float], None]
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """Everything besides the octrees that decides their bytes. It travels to the workers."""
+class _Role(NamedTuple):
+    """Parts that share a refiner within a GoPC."""
 
-    config: ConfigDict
-    models: tuple[bytes, ...] | None
-    time_budget: float | None
+    name: str
+    effort: float  # the share of the preset's overfitting that they get
+
+
+class _Fitted(NamedTuple):
+    network: Network
+    tails: tuple[int, ...]
 
 
 def code_all(
     gopcs: Iterable[Gopc], recipe: Recipe, workers: Workers, folder: Path | None, report: Report
 ) -> Iterator[tuple[Gopc, Coded | None]]:
-    """Each GoPC in turn, with its result, or None if it has no octree. `folder` is for the journal."""
+    """Each GoPC in turn, with its result, or None if it has no parts. `folder` is for the journal."""
     settings = VERSION, recipe.config.to_json_best_effort(sort_keys=True), recipe.models, recipe.time_budget
     done = 0.0
 
     def code_batch(batch: list[Gopc]) -> list[tuple[Gopc, Coded | None]]:
-        notes = [journal.note_for(folder, gopc.octrees, settings) if folder else None for gopc in batch]
+        notes = [journal.note_for(folder, g.parts, settings) if folder and g.parts else None for g in batch]
         results = [journal.recall(note) if note else None for note in notes]
-        todo = [i for i, gopc in enumerate(batch) if gopc.octrees and not results[i]]
-        octrees, share = [batch[i].octrees for i in todo], sum(batch[i].share for i in todo)
-        fresh = _code(octrees, share, recipe, workers, lambda part: report(done + part * share))
+        todo = [i for i, gopc in enumerate(batch) if gopc.parts and not results[i]]
+        share = sum(batch[i].share for i in todo)
+        fresh = _code([batch[i] for i in todo], share, recipe, workers, lambda p: report(done + p * share))
         for i, coded in zip(todo, fresh, strict=False):  # With nothing to do, `fresh` never starts.
             results[i] = coded
             if note := notes[i]:
                 journal.remember(note, coded)
         return list(zip(batch, results, strict=True))
 
-    remaining = iter(gopcs)
     if workers.cluster:
-        batches = workers.ahead(lambda gopc: code_batch([gopc]), remaining, lambda gopc: gopc.held_bytes)
+        batches = workers.ahead(lambda gopc: code_batch([gopc]), gopcs, lambda gopc: gopc.held_bytes)
     else:
-        batches = map(code_batch, iter(lambda: list(islice(remaining, GOPCS_A_FIT)), []))
+        batches = map(code_batch, _batches(gopcs))
     for results in batches:
         done += sum(gopc.share for gopc, _ in results)
         yield from results
@@ -66,8 +69,31 @@ def code_all(
         results.clear()  # before the next batch is read
 
 
+def _batches(gopcs: Iterable[Gopc]) -> Iterator[list[Gopc]]:
+    batch: list[Gopc] = []
+    for gopc in gopcs:
+        batch.append(gopc)
+        if len(batch) == GOPCS_A_FIT or not gopc.parts:
+            yield batch
+            batch.clear()
+    yield batch
+
+
+def _roles(gopc: Gopc, least_share: float) -> dict[_Role, list[Part]]:
+    """Overfitting goes where the bytes are: all of it to a role with half of them, and less in proportion."""
+    by_name = defaultdict(list)
+    for part in gopc.parts:
+        by_name[part.role].append(part)
+    shares = {name: gopc.expected.get(name, 0) / max(gopc.expected.total(), 1) or 1 for name in by_name}
+    # Powers of two, so that the same role of several GoPCs can be overfitted together.
+    efforts = {
+        name: 2.0 ** min(round(log2(2 * share)), 0) * (share >= least_share) for name, share in shares.items()
+    }
+    return {_Role(name, efforts[name]): parts for name, parts in by_name.items()}
+
+
 def _code(
-    gopcs: list[list[Octree]], share: float, recipe: Recipe, workers: Workers, report: Report
+    gopcs: list[Gopc], share: float, recipe: Recipe, workers: Workers, report: Report
 ) -> Iterator[Coded]:
     reached = 0.0
 
@@ -75,47 +101,68 @@ def _code(
         nonlocal reached
         report(reached := FIT_SHARE * part)
 
-    work = partial(_fit, gopcs, share, recipe)
+    roles = [_roles(gopc, recipe.config.least_share) for gopc in gopcs]
+    work = partial(_fit, roles, share, recipe)
     fitted = workers.cluster.run(work) if workers.cluster else work(workers.threads, fitting)
-    tasks = [
-        (network, octree.with_tail(tail), _substreams(octree, len(octrees)))
-        for (network, tails), octrees in zip(fitted, gopcs, strict=True)
-        for octree, tail in zip(octrees, tails, strict=True)
-    ]
+    tasks: list[tuple[Network, Part, int]] = []
+    for gopc, own in zip(gopcs, fitted, strict=True):
+        tails = {name: iter(result.tails) for name, result in own.items()}
+        for part in gopc.parts:
+            if isinstance(part, Octree):
+                part = part.with_tail(next(tails[part.role]))
+            tasks.append((own[part.role].network, part, _substreams(part, gopc.tiles)))
     results = workers.ahead(
         lambda task: tiles.encode(workers, *task),
         tasks,
         lambda task: task[1].nodes if workers.cluster else _memory(task[1]),
     )
     numbered = enumerate(results, 1)
-    for (network, _), octrees in zip(fitted, gopcs, strict=True):
+    for gopc, own in zip(gopcs, fitted, strict=True):
         payloads = []
-        for number, payload in islice(numbered, len(octrees)):
+        for number, payload in islice(numbered, len(gopc.parts)):
             payloads.append(payload)
             report(reached + (1 - reached) * number / len(tasks))
-        yield Coded(network, tuple(payloads))
+        yield Coded({name: result.network for name, result in own.items()}, tuple(payloads))
 
 
 def _fit(
-    gopcs: list[list[Octree]], share: float, recipe: Recipe, threads: int = 1, report: Report = lambda _: None
-) -> list[tuple[Network, tuple[int, ...]]]:
-    models = None if recipe.models is None else [_load_model(data) for data in recipe.models]
-    seconds = None if recipe.time_budget is None else recipe.time_budget * share
-    refiners = fit(gopcs, recipe.config, models, threads, seconds, report)
-    return [(Network.of(refiner.model, refiner.enhancement), refiner.tails) for refiner in refiners]
+    gopcs: list[dict[_Role, list[Part]]],
+    share: float,
+    recipe: Recipe,
+    threads: int = 1,
+    report: Report = lambda _: None,
+) -> list[dict[str, _Fitted]]:
+    """Each GoPC's result for each of its roles."""
+    fitted: list[dict[str, _Fitted]] = [{} for _ in gopcs]
+    roles = dict.fromkeys(role for gopc in gopcs for role in gopc)
+    total, before = sum(role.effort for gopc in gopcs for role in gopc) or 1, 0.0
+    for role in roles:
+        having, values = [i for i, gopc in enumerate(gopcs) if role in gopc], role.name != Octree.role
+        own = role.effort * len(having) / total
+        refiners = fit(
+            [gopcs[i][role] for i in having],
+            recipe.settings(values, role.effort),
+            recipe.bank(values),
+            threads,
+            None if recipe.time_budget is None else recipe.time_budget * share * own,
+            lambda part, before=before, own=own: report(before + own * part),  # type: ignore[misc]
+        )
+        before += own
+        for i, refiner in zip(having, refiners, strict=True):
+            fitted[i][role.name] = _Fitted(Network.of(refiner.model, refiner.enhancement), refiner.tails)
+    return fitted
 
 
-_load_model = lru_cache(maxsize=8)(Model.from_bytes)
+def _memory(part: Part) -> int:
+    if isinstance(part, Octree):
+        return tiles.memory(part.points, dense=2 * part.nodes < part.points)
+    return tiles.VALUE_BYTES_A_ROW * part.nodes
 
 
-def _memory(octree: Octree) -> int:
-    return tiles.memory(octree.points, dense=2 * octree.nodes < octree.points)
-
-
-def _substreams(octree: Octree, tile_count: int) -> int:
+def _substreams(part: Part, tile_count: int) -> int:
     """A power of two that makes up for tiles too few, or too large, to run side by side on every core."""
-    side_by_side = max(1, min(tile_count, MEMORY_BYTES // _memory(octree)))
+    side_by_side = max(1, min(tile_count, MEMORY_BYTES // _memory(part)))
     substreams = 1
-    while substreams * side_by_side < CORES and octree.nodes >= 2 * substreams * SUBSTREAM_NODES:
+    while substreams * side_by_side < CORES and part.nodes >= 2 * substreams * SUBSTREAM_NODES:
         substreams *= 2
     return substreams

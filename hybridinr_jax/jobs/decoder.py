@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import xxhash
@@ -12,7 +12,7 @@ from hybridinr_jax import files
 from hybridinr_jax.files import format1
 from hybridinr_jax.files.cloud import Buffer, Cloud, Reading, ReadOptions
 from hybridinr_jax.format import records
-from hybridinr_jax.format.checks import array_check, cloud_check
+from hybridinr_jax.format.checks import array_check, cloud_check, values_check
 from hybridinr_jax.format.container import Reader, Slot, inflate, within
 from hybridinr_jax.format.names import suffix_of
 from hybridinr_jax.format.records import Entry, File, Frame
@@ -23,10 +23,10 @@ from hybridinr_jax.packing.box import inside, reaches
 from hybridinr_jax.packing.frame import unpack, unpack_box
 from hybridinr_jax.packing.preamble import read_preamble
 from hybridinr_jax.packing.rows import take
-from hybridinr_jax.packing.types import Box, Parts
+from hybridinr_jax.packing.types import Box, DecodedTile, Parts
 from hybridinr_jax.signals.occupancy.octree import Octree, build
 from hybridinr_jax.signals.occupancy.payload import Payload
-from hybridinr_jax.signals.occupancy.walk import TileCodec
+from hybridinr_jax.signals.values.table import Surroundings
 
 T = TypeVar("T")
 FRAME_BYTES_A_POINT = 24
@@ -41,7 +41,7 @@ class Decoder:
         self.reader, self.workers, self._report = reader, workers, report or workers.report
         self._counting = threading.Lock()
         self._bytes_done = self._bytes_asked = 0
-        self._network = lru_cache(maxsize=8)(self._load_network)
+        self._network = lru_cache(maxsize=32)(self._load_network)
         self._sensor = lru_cache(maxsize=8)(self._load_sensor)
 
     def map(self, function: Callable[[Entry], T], slots: Sequence[Slot]) -> Iterator[T]:
@@ -112,7 +112,7 @@ class Decoder:
         sensor = self._sensor(frame.number - frame.sensor) if frame.sensor else b""
         return Parts(*frame.preamble)._replace(positions=sensor)
 
-    def tiles(self, frame: Frame, box: Box | None = None) -> Iterator[tuple[np.ndarray | None, Parts]]:
+    def tiles(self, frame: Frame, box: Box | None = None) -> Iterator[DecodedTile]:
         """The cells and parts of each tile that may reach into `box`."""
         wanted = list(range(len(frame.tiles)))
         if box and frame.bounds:  # Then a tile without bounds has no finite point.
@@ -122,9 +122,9 @@ class Decoder:
             return map(decode, wanted)
         return self.workers.ahead(decode, wanted, lambda i: _tile_memory(frame.tiles[i]))
 
-    def codec(self, frame: Frame, tile: records.TileBlob) -> TileCodec:
-        """What coded the octree of a tile that has one."""
-        return tiles.codec(self._network(frame.number - tile.refiner), self.workers.runtime.backend)
+    def codec(self, frame: Frame, part: records.TileBlob | records.ValuePayload) -> Any:
+        """What coded the octree of a tile that has one, or some of its values."""
+        return tiles.codec(self._network(frame.number - part.refiner), self.workers.runtime.backend)
 
     def octree(self, frame: Frame, index: int, cells: np.ndarray) -> Octree:
         """The octree of that tile's cells, with the tail that it was coded with."""
@@ -139,7 +139,7 @@ class Decoder:
             return unpack_box(preamble, tiles, box, pool)
         return unpack(preamble, tiles, frame.points, pool)
 
-    def _tile(self, frame: Frame, offsets: list[int], index: int) -> tuple[np.ndarray | None, Parts]:
+    def _tile(self, frame: Frame, offsets: list[int], index: int) -> DecodedTile:
         tile, cells, parts, start = frame.tiles[index], None, [], 0
         with within(f"tile {index}"):
             blob = self.reader.blob(offsets[index], tile)
@@ -147,10 +147,31 @@ class Decoder:
                 parts.append(blob[start : (start := start + size)])
             if tile.cells:
                 network = self._network(frame.number - tile.refiner)
-                cells = tiles.decode(self.workers, network, blob[start:], tile.cells)
+                cells = tiles.decode(
+                    self.workers, network, blob[start : start + tile.octree_size], tile.cells
+                )
                 records.require(array_check(cells), tile.cells_check, "its cells")
+        start, readers = start + tile.octree_size, []
+        for payload in tile.values:
+            data = blob[start : (start := start + payload.size)]
+            readers.append(partial(self._values, frame, index, payload, data))
         self._advance(tile.size)
-        return cells, Parts(*parts)
+        return DecodedTile(cells, Parts(*parts), tuple(readers))
+
+    def _values(
+        self,
+        frame: Frame,
+        index: int,
+        payload: records.ValuePayload,
+        data: bytes,
+        surroundings: Surroundings,
+        count: int,
+    ) -> np.ndarray:
+        with within(f"tile {index}"):
+            network = self._network(frame.number - payload.refiner)
+            columns = tiles.decode_values(self.workers, network, data, surroundings, count)
+            records.require(values_check(columns), payload.check, "its values")
+        return columns
 
     def _chunk(self, offset: int, chunk: records.Chunk) -> bytes:
         blob = self.reader.blob(offset, chunk)
@@ -176,7 +197,8 @@ class Decoder:
 
 
 def _tile_memory(tile: records.TileBlob) -> int:
-    return tiles.memory(tile.cells, dense=4 * (tile.size - sum(tile.part_sizes)) < tile.cells)
+    values = tiles.VALUE_BYTES_A_ROW * tile.points * bool(tile.values)
+    return values + tiles.memory(tile.cells, dense=4 * tile.octree_size < tile.cells)
 
 
 def _memory(entry: Entry) -> int:

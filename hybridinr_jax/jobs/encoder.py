@@ -20,19 +20,20 @@ from hybridinr_jax.format.names import check_names, some
 from hybridinr_jax.format.summary import Info, Tally
 from hybridinr_jax.jobs import destinations, grouping, outputs, prepare
 from hybridinr_jax.jobs.arrays import Snapshot, Snapshots
-from hybridinr_jax.jobs.coding import Recipe, code_all
+from hybridinr_jax.jobs.coding import code_all
 from hybridinr_jax.jobs.decoder import Decoder
 from hybridinr_jax.jobs.destinations import Destination
 from hybridinr_jax.jobs.entries import EntryWriter
 from hybridinr_jax.jobs.prepare import Prepared
 from hybridinr_jax.jobs.readings import Hints, Readings
+from hybridinr_jax.jobs.recipe import Recipe
 from hybridinr_jax.jobs.sources import FileSource, Source, check_unchanged, list_sources
 from hybridinr_jax.jobs.verify import compare, followed_links
 from hybridinr_jax.jobs.workers import Workers
 from hybridinr_jax.kernels.backends import fault_of
 from hybridinr_jax.packing.frame import pack
 from hybridinr_jax.packing.sensors.search import Fits
-from hybridinr_jax.packing.types import Effort, Mode
+from hybridinr_jax.packing.types import Mode
 
 ARRAYS_TAG = 0xA55A  # of a stream whose names are not known when it starts
 
@@ -83,7 +84,7 @@ class Encoder:
     def prepare(self, source: Source, turn: int | None = None) -> Prepared:
         """Sources that are prepared side by side bring a `turn` from the fits, taken in their order."""
         job, turn = self._job, self._fits.next_turn() if turn is None else turn
-        effort, sensor_of = Effort(quick=job.recipe.config.quick), partial(self._fits.choose, turn)
+        effort, sensor_of = job.recipe.effort, partial(self._fits.choose, turn)
         packer = partial(pack, pool=job.workers, effort=effort, sensor_of=sensor_of)
         with self._fits.passing(turn):
             return prepare.prepare(source, job.mode, packer, self._readings, job.workers)

@@ -1,4 +1,4 @@
-"""The last step of encoding: turn prepared inputs and their coded octrees into records."""
+"""The last step of encoding: turn prepared inputs and their payloads into records."""
 
 import os
 import re
@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from itertools import chain
 from typing import TypeVar
 
 import xxhash
@@ -13,12 +14,14 @@ import zstandard
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.format import boxes, records
+from hybridinr_jax.format.checks import values_check
 from hybridinr_jax.format.container import Writer, within
 from hybridinr_jax.jobs.grouping import Gopc
 from hybridinr_jax.jobs.journal import Coded
 from hybridinr_jax.jobs.prepare import Prepared, may_store
 from hybridinr_jax.jobs.sources import FileSource
-from hybridinr_jax.packing.types import Counted, Mode
+from hybridinr_jax.jobs.tiles import Network
+from hybridinr_jax.packing.types import Counted, Mode, Tile
 
 ZSTD_LEVEL = 12
 MAX_PHRASES = 200
@@ -31,8 +34,12 @@ Sized = TypeVar("Sized", bytes, int)
 class _Shared:
     """A GoPC's refiner, which is written just before its first use, so not at all for stored files."""
 
-    coded: Coded
+    network: Network
+    users: int
     number: int | None = None
+
+
+Payloads = list[list[tuple[_Shared, bytes]]]  # of each tile of a frame: its octree's, and then its values'
 
 
 class EntryWriter:
@@ -52,12 +59,15 @@ class EntryWriter:
 
     def add(self, gopc: Gopc, coded: Coded | None) -> None:
         if coded:
-            shared = _Shared(coded)
+            users = Counter(part.role for part in gopc.parts)
+            shared = {role: _Shared(network, users[role]) for role, network in coded.networks.items()}
             self.resumed += coded.resumed
-            self._payloads.extend((shared, payload) for payload in coded.payloads)
+            self._payloads.extend(
+                zip((shared[part.role] for part in gopc.parts), coded.payloads, strict=True)
+            )
         for prepared in gopc.finished:
             source = prepared.source
-            payloads = [self._payloads.popleft() if tile.octree else None for tile in prepared.tiles]
+            payloads = [[self._payloads.popleft() for _ in tile.signals] for tile in prepared.tiles]
             self.frames += prepared.points is not None
             self.unread += prepared.points is None and bool(prepared.remark)
             if not isinstance(source, FileSource) or (
@@ -93,7 +103,7 @@ class EntryWriter:
         count, what = loss if isinstance(loss, Counted) else (0, loss)
         self._discarded[what, isinstance(loss, Counted)] += count
 
-    def _grows(self, prepared: Prepared, payloads: list[tuple[_Shared, bytes] | None]) -> bool:
+    def _grows(self, prepared: Prepared, payloads: Payloads) -> bool:
         """Is the file itself smaller than its coded form and its share of the enhancement?"""
         assert prepared.packed
         size: float = sum(
@@ -101,27 +111,19 @@ class EntryWriter:
             for parts in (prepared.packed.preamble, *(t.parts for t in prepared.tiles))
             for part in parts
         )
-        for shared, payload in filter(None, payloads):
-            size += len(payload) + len(shared.coded.network.enhancement) / len(shared.coded.payloads)
+        for shared, payload in chain.from_iterable(payloads):
+            size += len(payload) + len(shared.network.enhancement) / shared.users
         return may_store(self._mode) and size >= prepared.source.size
 
-    def _write_frame(self, prepared: Prepared, payloads: list[tuple[_Shared, bytes] | None]) -> None:
+    def _write_frame(self, prepared: Prepared, payloads: Payloads) -> None:
         assert prepared.packed
-        refiners = [self._refiner(coded[0]) if coded else None for coded in payloads]
+        refiners = [[self._refiner(shared) for shared, _ in own] for own in payloads]
         sensor = self._sensor(prepared.packed.preamble.positions)
-        number, tiles = self._writer.number, []
-        for tile, coded, refiner, check in zip(
-            prepared.tiles, payloads, refiners, prepared.cells_checks, strict=True
-        ):
-            blob = b"".join((*tile.parts, coded[1] if coded else b""))
-            self._writer.write_blob(blob)
-            cells, back = tile.octree.points if tile.octree else 0, 0 if refiner is None else number - refiner
-            sizes, box = _trimmed([len(part) for part in tile.parts]), boxes.pack(tile.box)
-            tiles.append(
-                records.TileBlob(
-                    len(blob), records.checksum(blob), sizes, back, cells, check, tile.rows - cells, box
-                )
-            )
+        number, each = (
+            self._writer.number,
+            zip(prepared.tiles, payloads, refiners, prepared.cells_checks, strict=True),
+        )
+        tiles = [self._write_tile(tile, [data for _, data in own], *rest) for tile, own, *rest in each]
         source, preamble = prepared.source, _trimmed(prepared.packed.preamble._replace(positions=b""))
         stat = None if self._mode.geometry_only else source.stat
         checks, back = (prepared.cloud_check, prepared.file_check), 0 if sensor is None else number - sensor
@@ -142,6 +144,21 @@ class EntryWriter:
         for phrase in prepared.discarded:
             self._discard(phrase)
 
+    def _write_tile(
+        self, tile: Tile, payloads: list[bytes], refiners: list[int], check: int
+    ) -> records.TileBlob:
+        blob, backs = b"".join((*tile.parts, *payloads)), [self._writer.number - own for own in refiners]
+        self._writer.write_blob(blob)
+        cells, back = (tile.octree.points, backs[0]) if tile.octree else (0, 0)
+        values = tuple(
+            records.ValuePayload(len(payloads[at]), backs[at], values_check(offered.values.columns))
+            for at, offered in enumerate(tile.offered, bool(tile.octree))
+        )
+        sizes, box = _trimmed([len(part) for part in tile.parts]), boxes.pack(tile.box)
+        return records.TileBlob(
+            len(blob), records.checksum(blob), sizes, back, cells, check, tile.rows - cells, box, values
+        )
+
     def _sensor(self, fit: bytes) -> int | None:
         """The number of a record that holds this fit."""
         number = self._writer.number
@@ -152,7 +169,7 @@ class EntryWriter:
         return self._sensors.get(fit)
 
     def _refiner(self, shared: _Shared) -> int:
-        writer, network = self._writer, shared.coded.network
+        writer, network = self._writer, shared.network
         if shared.number is None:
             if max(len(network.weights or b""), len(network.enhancement)) > records.MAX_MODEL_BYTES:
                 raise CodecError(f"the model is over {records.MAX_MODEL_BYTES:,} bytes; use a smaller one")

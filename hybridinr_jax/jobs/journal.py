@@ -5,49 +5,41 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import xxhash
 
 from hybridinr_jax.format.records import Row
 from hybridinr_jax.jobs.tiles import Network
+from hybridinr_jax.kernels import jit
+from hybridinr_jax.signals.codecs import Part
 from hybridinr_jax.signals.model import shipped
-from hybridinr_jax.signals.occupancy.octree import Octree
-
-DIGEST_BYTES = 16
 
 
 class Coded(Row, frozen=True):
     """A GoPC's result."""
 
-    network: Network
-    payloads: tuple[bytes, ...]
+    networks: dict[str, Network]  # by role
+    payloads: tuple[bytes, ...]  # one for each part
     resumed: bool = False
 
 
-def note_for(folder: Path, octrees: Sequence[Octree], settings: object) -> Path:
-    """Where a result is kept. Other octrees or settings give another name."""
-    shapes = [[len(level) for level in octree.levels] for octree in octrees]
+def note_for(folder: Path, parts: Sequence[Part], settings: object) -> Path:
+    """Where a result is kept. Other parts or settings give another name."""
+    shapes = [(part.role, [(array.shape, array.itemsize) for array in part.arrays]) for part in parts]
     digest = xxhash.xxh3_128(msgspec.msgpack.encode((settings, shapes)))
-    for octree in octrees:
-        for level in octree.levels:
-            digest.update(level.data)
+    for part in parts:
+        for array in part.arrays:
+            digest.update(np.ravel(array).data)
     return folder / digest.hexdigest()
 
 
 def remember(note: Path, coded: Coded) -> None:
-    data = msgspec.msgpack.encode(coded)
-    note.parent.mkdir(exist_ok=True)
-    note.write_bytes(_digest(note, data) + data)
+    jit.remember(note, msgspec.msgpack.encode(coded))
 
 
 def recall(note: Path) -> Coded | None:
-    with suppress(OSError, msgspec.DecodeError):
-        stored = note.read_bytes()
-        if stored[:DIGEST_BYTES] == _digest(note, data := stored[DIGEST_BYTES:]):
-            coded = msgspec.msgpack.decode(data, type=Coded)
-            if coded.network.weights or shipped(coded.network.model_hash):
-                return Coded(coded.network, coded.payloads, resumed=True)
+    with suppress(msgspec.DecodeError):
+        coded = msgspec.msgpack.decode(jit.recall(note) or b"", type=Coded)
+        if all(network.weights or shipped(network.model_hash) for network in coded.networks.values()):
+            return Coded(coded.networks, coded.payloads, resumed=True)
     return None
-
-
-def _digest(note: Path, data: bytes) -> bytes:
-    return xxhash.xxh3_128_digest(note.name.encode() + data)

@@ -117,7 +117,7 @@ def _packed(
     if mode == Mode():
         whole = cloud_check(cloud)
     elif any(any(tile.parts) for tile in packed.tiles):
-        tiles = ((tile.octree.cells() if tile.octree else None, tile.parts) for tile in packed.tiles)
+        tiles = (tile.decoded() for tile in packed.tiles)
         count = sum(tile.rows for tile in packed.tiles)
         whole = cloud_check(unpack(packed.preamble, tiles, count, pool if len(packed.tiles) > 1 else None))
     else:

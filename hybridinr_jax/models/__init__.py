@@ -1,3 +1,3 @@
 """The model family (PPN, DAR, SMC) and its export to integer programs."""
 
-FAMILIES = "tuned", "paper"  # modules here, each with a PPN and a DAR
+FAMILIES = "tuned", "paper", "values"  # modules here, each with a PPN and a DAR

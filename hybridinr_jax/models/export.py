@@ -9,7 +9,7 @@ from hybridinr_jax.kernels import program
 from hybridinr_jax.kernels.program import SIGNED, WEIGHT_ONE, Earlier, Emit, Mul, Op, Program, limit_of
 from hybridinr_jax.models.hybrid import Hybrid, variables_of
 from hybridinr_jax.models.layers import Activations, Conv, Output
-from hybridinr_jax.signals.occupancy.groups import GROUPS
+from hybridinr_jax.signals.groups import GROUPS
 
 
 class NotExportable(CodecError):

@@ -1,7 +1,7 @@
 """Run a network in floats, with gradients, optionally rounding as its integer program will."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,10 @@ from hybridinr_jax.kernels.autotune import quickest_conv
 from hybridinr_jax.kernels.program import LOGIT, LOGIT_ONE, ONE, WEIGHT_ONE, Input, limit_of, rows_of
 from hybridinr_jax.kernels.xla import unpack
 from hybridinr_jax.models.layers import Activations, Conv, Output
+from hybridinr_jax.models.likelihood import value_bits
 from hybridinr_jax.models.products import dense
 from hybridinr_jax.models.sample import Sample
-from hybridinr_jax.signals.occupancy.groups import GROUPS
+from hybridinr_jax.signals.groups import GROUPS
 
 CAUSAL = np.triu(np.ones((8, 8), np.float32), 1)  # [bit, child]: whether the child may see the bit
 
@@ -65,12 +66,15 @@ _activate.defvjp(_activate_forward, _activate_backward)
 
 
 class FloatOps:
-    """Signals are arrays [nodes, width]. With `rounding`, they equal the integer program's exactly."""
+    """Activations are arrays [nodes, width]. With `rounding`, they equal the integer program's exactly."""
 
     def __init__(self, sample: Sample, inputs: tuple[Input, ...], rounding: bool) -> None:
         self.sample, self.rounding = sample, rounding
         self.rows = rows_of(inputs)
-        self.bits = (sample.codes[:, None] >> jnp.arange(8, dtype=jnp.uint8) & 1).astype(jnp.float32)
+
+    @cached_property
+    def bits(self) -> jax.Array:
+        return (self.sample.codes[:, None] >> jnp.arange(8, dtype=jnp.uint8) & 1).astype(jnp.float32)
 
     def context(self, name: str) -> Activations:
         group = GROUPS[name]
@@ -97,7 +101,9 @@ class FloatOps:
         return _activate(a * b, Output.LINEAR, self.rounding)
 
     def cost(self, logits: Activations) -> jax.Array:
-        """The bits that each node's children take, [nodes]."""
+        """The bits that each node's children take, or each row's columns, [nodes]."""
+        if self.sample.codes.ndim > 1:
+            return value_bits(logits, self.sample.codes)
         logits = logits.values if isinstance(logits, PerChild) else jnp.concatenate(logits, axis=1)
         return jax.nn.softplus(logits * (1 - 2 * self.bits)).sum(axis=1) / np.log(2)
 

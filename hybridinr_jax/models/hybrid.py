@@ -15,11 +15,11 @@ from hybridinr_jax.models import FAMILIES
 from hybridinr_jax.models.float_ops import FloatOps
 from hybridinr_jax.models.layers import Activations, Ops
 from hybridinr_jax.models.sample import Sample
-from hybridinr_jax.signals.occupancy.groups import GROUPS
+from hybridinr_jax.signals.groups import GROUPS
 
 
 class Hybrid(nnx.Module):
-    """The logits of a node's children. Either network may be None in the architecture."""
+    """The logits of a node's children or a row's columns. Either network may be None."""
 
     def __init__(self, architecture: ConfigDict, *, rngs: nnx.Rngs) -> None:
         family = _family(architecture.family)
@@ -27,7 +27,7 @@ class Hybrid(nnx.Module):
         self.dar = family.DAR(architecture, rngs=rngs) if architecture.dar else None
 
     def __call__(self, ops: Ops) -> Activations:
-        """One signal that differs by child, or a list of eight."""
+        """Activations that differ by child, or a list with those of each child or column."""
         prior = self.ppn(ops) if self.ppn else None
         if self.dar:
             return self.dar(ops, prior)
@@ -56,7 +56,11 @@ def inputs_of(architecture: ConfigDict) -> tuple[Input, ...]:
 
     sample = Sample(None, np.zeros(BLOCK, np.uint8), None, np.zeros((BLOCK, 27), np.int32))
     spy = Spy(sample, (), rounding=False)
-    jax.eval_shape(lambda: spy.cost(Hybrid(architecture, rngs=nnx.Rngs(0))(spy)))
+
+    def run() -> None:
+        Hybrid(architecture, rngs=nnx.Rngs(0))(spy)
+
+    jax.eval_shape(run)
     return tuple(sorted(read, key=lambda group: group.name))
 
 

@@ -9,7 +9,7 @@ class Sample(NamedTuple):
     """A pytree of NumPy or JAX arrays. Batches of samples have further leading axes."""
 
     context: Any  # int32 [nodes, words], packed
-    codes: Any  # uint8 [nodes], the children to predict
+    codes: Any  # uint8 [nodes], the children to predict; or for values, int32 [nodes, COLUMNS, PROBLEM]
     weights: Any  # float32 [nodes], what a node counts for: zero in padding and in a crop's halo
     neighbours: Any = None  # int32 [nodes, 27] with `nodes` for none; only where a network has 27 taps
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from hybridinr_jax.packing import neighbours, predictor, space
 from hybridinr_jax.packing.grid import read_remainder, write_remainder
+from hybridinr_jax.packing.learned import Learned, Member
 from hybridinr_jax.packing.predictor import MEMORIES
 from hybridinr_jax.packing.quantise import Quantised
 from hybridinr_jax.packing.quick import adjacent, clocks, copies, differences, runs, successors
@@ -33,6 +34,7 @@ class Method(IntEnum):
     CLOCK = 9  # the usual step from the last row's key to its own,
     RUNS = 10  # the last row, which it seldom leaves,
     COPY = 11  # its key.
+    NETWORK = 15  # The value networks, which code a few columns together.
 
 
 _QUICK = {
@@ -53,6 +55,7 @@ class Plan:
     memory: int = 0
     key: int = NONE
     guides: tuple[int, ...] = (NONE,) * GUIDES
+    member: Member | None = None  # for the networks
 
 
 @dataclass(eq=False)
@@ -63,6 +66,7 @@ class KnownColumns:
     values: dict[int, np.ndarray] = field(default_factory=dict)
     known: dict[int, Known] = field(default_factory=dict)
     references: dict[tuple[int, ...], References] = field(default_factory=dict)
+    learned: Learned = field(default_factory=Learned)
 
     def __post_init__(self) -> None:
         self.known.setdefault(NONE, Known.blank(self.rows))
@@ -125,6 +129,10 @@ def write_column(out: Writer, table: KnownColumns, column: int, quantised: Quant
         out.array(values)
     elif plan.method == Method.ZSTD:
         out.squeezed(values.astype(values.dtype.newbyteorder("<")).tobytes(), 12)
+    elif plan.member:
+        known = Known.of(quantised.index)
+        table.learned.write(out, plan.member, known.index[:-1])
+        write_remainder(out, quantised.grid, quantised.index, values)
     else:
         for number in plan.argument, plan.memory, plan.key + 1, *(guide + 1 for guide in plan.guides):
             out.count(number)
@@ -149,6 +157,10 @@ def read_column(source: Reader, table: KnownColumns, column: int, dtype: np.dtyp
         data = source.squeezed(table.rows * dtype.itemsize)
         check(len(data) == table.rows * dtype.itemsize, "column")
         values = np.frombuffer(data, dtype.newbyteorder("<")).astype(dtype)
+    elif method == Method.NETWORK:
+        indices = {number: own.index for number, own in table.known.items()}
+        known = Known.of(table.learned.read(source, column, table.rows, table.values, indices))
+        values = read_remainder(source, known.index[:-1], dtype)
     else:
         argument, memory = source.count(1 << 20), source.count(len(MEMORIES) - 1)
         key, *guides = (source.count(1 << 20) - 1 for _ in range(1 + GUIDES))

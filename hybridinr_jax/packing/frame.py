@@ -12,6 +12,7 @@ from hybridinr_jax import files
 from hybridinr_jax.files.cloud import Cloud
 from hybridinr_jax.packing.box import coordinates, inside
 from hybridinr_jax.packing.discarding import keeps_order, reduce
+from hybridinr_jax.packing.learned import Learned
 from hybridinr_jax.packing.preamble import read_preamble, refuse_unstorable, write_preamble
 from hybridinr_jax.packing.rows import row_limit, take
 from hybridinr_jax.packing.sensors import Sensor, read_sensor, write_sensor
@@ -19,10 +20,19 @@ from hybridinr_jax.packing.sensors.search import find_sensor
 from hybridinr_jax.packing.sensors.tiles import pack_measured, unpack_measured
 from hybridinr_jax.packing.split import is_finite, split
 from hybridinr_jax.packing.tile import pack_tile, unpack_tile
-from hybridinr_jax.packing.types import USUAL_EFFORT, Box, Counted, Effort, Mode, Packed, Parts, Tile
+from hybridinr_jax.packing.types import (
+    USUAL_EFFORT,
+    Box,
+    Counted,
+    DecodedTile,
+    Effort,
+    Mode,
+    Packed,
+    Parts,
+    Tile,
+)
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
-DecodedTile = tuple[np.ndarray | None, Parts]  # The cells of the tile's octree, if it has one.
 T = TypeVar("T")
 R = TypeVar("R")
 _NO_PLACES = np.empty(0, np.int64)
@@ -146,14 +156,15 @@ def _joined(empty: Cloud, pieces: Iterable[tuple[Cloud, np.ndarray]], count: int
 def _unpack_rows(
     empty: Cloud, sensor: bytes, placed: bool, box: Box | None, tile: DecodedTile
 ) -> tuple[Cloud, np.ndarray]:
-    cells, parts = tile
-    order, places = Reader(parts.order), _NO_PLACES
+    cells, parts, readers = DecodedTile(*tile)
+    order, places, learned = Reader(parts.order), _NO_PLACES, Learned(iter(readers))
     placing = Reader(order.blob() if placed else b"")
     if sensor:
         check(cells is None and order.finished, "tile")
-        cloud = unpack_measured(empty, read_sensor(sensor, empty.positions.dtype), parts)
+        cloud = unpack_measured(empty, read_sensor(sensor, empty.positions.dtype), parts, learned)
     else:
-        cloud = unpack_tile(empty, cells, parts, order)
+        cloud = unpack_tile(empty, cells, parts, order, learned)
+    learned.finish()
     if placed:
         rows, jumps = placing.sparse(len(cloud))
         check(placing.finished and ((jumps > 0) & (jumps < 2**32)).all(), "order")

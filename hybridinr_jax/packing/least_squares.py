@@ -10,8 +10,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 
 from hybridinr_jax.kernels.jit import inlined
-from hybridinr_jax.kernels.vector import LANES, load, narrow, store, wide
-from hybridinr_jax.packing.mixer import aligned_zeros
+from hybridinr_jax.kernels.vector import LANES, aligned_zeros, load, narrow, store, wide
 
 FEATURES = 12
 INPUTS, _SCALED, _WEIGHTS, _SLOPES, _LANE = (LANES * line for line in range(FEATURES, FEATURES + 5))
@@ -27,7 +26,7 @@ S: Any = np.int64
 
 
 def new_fit() -> np.ndarray:
-    fit = aligned_zeros(_LANE + LANES, np.int64)
+    fit = aligned_zeros((_LANE + LANES,), np.int64)
     fit[_LANE:] = range(LANES)
     return fit
 

@@ -7,11 +7,14 @@ import numpy as np
 
 from hybridinr_jax.packing import scanner
 from hybridinr_jax.packing.columns import AXES, KnownColumns, read_column, write_column
+from hybridinr_jax.packing.learned import Learned, Raster
+from hybridinr_jax.packing.offers import with_networks
 from hybridinr_jax.packing.planner import Choice, Planner
 from hybridinr_jax.packing.quantise import ATTRIBUTE_REPEATS, Quantised, quantise, without_raw_bits
 from hybridinr_jax.packing.quick.choosing import Chooser
-from hybridinr_jax.packing.types import Effort, Mode, Parts
+from hybridinr_jax.packing.types import Effort, Mode, Parts, Tile
 from hybridinr_jax.packing.wire import Reader, Writer, check
+from hybridinr_jax.signals.values.table import Search
 
 _HINT = np.dtype(np.uint8)  # The type of a column that follows the table's own, and only helps to predict.
 
@@ -27,21 +30,27 @@ class PlannedList:
 
     planner: Planner
     first: Sequence[Choice]  # the axes, and the columns that go before them
-    width: int
+    names: Sequence[str]
+
+    @property
+    def width(self) -> int:
+        return len(self.names)
 
     @property
     def position_bytes(self) -> float:
         return sum(choice.size for choice in self.first if _is_position(choice.column, self.width))
 
-    def write(self) -> Parts:
-        planner, positions, attributes = self.planner, Writer(), Writer()
-        table = KnownColumns(planner.table.rows, references=planner.table.references)
+    def write(self, effort: Effort, raster: Raster | None = None) -> Tile:
+        planner, positions, attributes, learned = self.planner, Writer(), Writer(), Learned(raster=raster)
+        table = KnownColumns(planner.table.rows, references=planner.table.references, learned=learned)
         rest = [column for column in range(len(planner.columns)) if column not in planner.table.values]
-        for choice in *self.first, *map(planner.plan, rest):
+        choices, search = [*self.first, *map(planner.plan, rest)], Search.RASTER if raster else Search.NEAREST
+        for choice in with_networks(self.names, planner, choices, search, learned, effort):
             out = positions if _is_position(choice.column, self.width) else attributes
             write_column(out, table, choice.column, planner.columns[choice.column], choice.plan)
         header = _header(table.rows, [choice.column for choice in self.first])
-        return Parts(header, bytes(positions), b"", bytes(attributes))
+        parts = Parts(header, bytes(positions), b"", bytes(attributes))
+        return Tile(None, parts, table.rows, offered=tuple(learned.offered))
 
 
 def _header(rows: int, first: Sequence[int]) -> bytes:
@@ -55,7 +64,7 @@ def plan_list(names: Sequence[str], columns: Sequence[Quantised], mode: Mode) ->
     """The positions and what leads them: as the file has them, with their beams as a hint, or by time."""
     if names[0]:
         planner = Planner(columns)
-        return PlannedList(planner, [planner.plan_leading(axis) for axis in range(AXES)], len(names))
+        return PlannedList(planner, [planner.plan_leading(axis) for axis in range(AXES)], names)
     leading, values = scanner.leading_columns(names), [column.values for column in columns]
     ways = [(columns, leading)]
     if (beams := scanner.beams(values[:AXES])) is not None:
@@ -63,13 +72,21 @@ def plan_list(names: Sequence[str], columns: Sequence[Quantised], mode: Mode) ->
     if mode.any_order and (rows := scanner.by_time(names, values)) is not None:
         ways.append(([column.take(rows) for column in columns], leading))
     planners = ((Planner(columns), first) for columns, first in ways)
-    plans = (PlannedList(planner, planner.plan_positions(first), len(names)) for planner, first in planners)
+    plans = (PlannedList(planner, planner.plan_positions(first), names) for planner, first in planners)
     return min(plans, key=lambda plan: sum(choice.size for choice in plan.first))
 
 
-def pack_list(names: Sequence[str], columns: Sequence[Quantised], mode: Mode, effort: Effort) -> Parts:
+def pack_list(
+    names: Sequence[str],
+    columns: Sequence[Quantised],
+    mode: Mode,
+    effort: Effort,
+    raster: Raster | None = None,
+) -> Tile:
     """Columns 0 to 2 are the positions. If they have names, a sensor measured them, and they go first."""
-    return _list_quickly(names, columns) if effort.quick else plan_list(names, columns, mode).write()
+    if effort.quick:
+        return Tile(None, _list_quickly(names, columns), len(columns[0].values))
+    return plan_list(names, columns, mode).write(effort, raster)
 
 
 def _list_quickly(names: Sequence[str], columns: Sequence[Quantised]) -> Parts:
@@ -87,9 +104,11 @@ def _list_quickly(names: Sequence[str], columns: Sequence[Quantised]) -> Parts:
     return Parts(_header(table.rows, first), bytes(positions), b"", bytes(attributes))
 
 
-def unpack_list(parts: Parts, types: Sequence[np.dtype], most_rows: int) -> list[np.ndarray]:
+def unpack_list(
+    parts: Parts, types: Sequence[np.dtype], most_rows: int, learned: Learned
+) -> list[np.ndarray]:
     header, positions, attributes = Reader(parts.header), Reader(parts.positions), Reader(parts.attributes)
-    table, width = KnownColumns(header.count(most_rows)), len(types)
+    table, width = KnownColumns(header.count(most_rows), learned=learned), len(types)
     first = [header.count(width) for _ in range(header.count(width + 1))]
     check(table.rows, "tile")
     for column in *first, *range(width):

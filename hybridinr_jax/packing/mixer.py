@@ -9,9 +9,20 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 
-from hybridinr_jax.kernels.coder import LOW, POSITION, RANGE, REFILL, WINDOW, flush, refill
+from hybridinr_jax.kernels.coder import LOW, POSITION, RANGE, narrowed
 from hybridinr_jax.kernels.jit import inlined
-from hybridinr_jax.kernels.vector import LANES, load, maximum, minimum, narrow, store, total, where, wide
+from hybridinr_jax.kernels.vector import (
+    LANES,
+    aligned_zeros,
+    load,
+    maximum,
+    minimum,
+    narrow,
+    store,
+    total,
+    where,
+    wide,
+)
 
 CONTEXTS = 6
 ONE = 1 << 16  # A logit that doubles a frequency.
@@ -22,17 +33,11 @@ U = np.uint64
 S: Any = np.int64
 
 
-def aligned_zeros(count: int, dtype: type) -> np.ndarray:
-    """Zeros from the start of a cache line, so that no vector straddles two."""
-    spare: np.ndarray = np.zeros(count + LANES, dtype)
-    return spare[-spare.ctypes.data % 64 // spare.itemsize :][:count]
-
-
 def new_contexts(count: int) -> tuple[np.ndarray, ...]:
     """For `count` numbers: rows of logits, how often each was used, room for frequencies, and 0 to 15."""
     rows = 1 << min(15, count.bit_length() + 3)
     return (
-        aligned_zeros(rows * LANES, np.int32),
+        aligned_zeros((rows * LANES,)),
         np.zeros(rows, np.uint8),
         np.zeros(LANES, np.int32),
         _LANE.copy(),
@@ -42,12 +47,8 @@ def new_contexts(count: int) -> tuple[np.ndarray, ...]:
 @inlined
 def _narrow_range(coder: tuple, start: int, width: int, decoding: bool) -> None:
     state, buffer = coder
-    low = state[LOW] - start if decoding else state[LOW] + start
-    while width < 1 << WINDOW - REFILL:
-        low = refill(buffer, state[POSITION], low) if decoding else flush(buffer, state[POSITION], low)
-        width <<= REFILL
-        state[POSITION] += REFILL // 8
-    state[LOW], state[RANGE] = low, width
+    interval = state[LOW], state[RANGE], state[POSITION]
+    state[LOW], state[RANGE], state[POSITION] = narrowed(interval, start, width, buffer, decoding)
 
 
 @inlined

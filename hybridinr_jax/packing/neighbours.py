@@ -54,8 +54,8 @@ def single(count: int, lag: int, key: np.ndarray) -> References:
     return References(rows[:, None], np.empty((0, 1), np.uint8))
 
 
-def nearest(axes: Sequence[np.ndarray]) -> References:
-    """About the four nearest earlier rows, given the values of two or three axes."""
+def scaled_cells(axes: Sequence[np.ndarray]) -> np.ndarray:
+    """The rows in 21 bits an axis, of which all but strays span 16: uint32 [n + 1, 3], ending in zeros."""
     count = len(axes[0])
     exact = coordinates(axes)
     cores = [core(axis) for axis in exact]
@@ -63,6 +63,12 @@ def nearest(axes: Sequence[np.ndarray]) -> References:
     cells = np.zeros((count + 1, 3), np.uint32)
     for cell, axis, (low, _) in zip(cells.T, exact, cores, strict=False):
         cell[:-1] = ((axis - low >> shift) + 2**19).clip(0, 2**21 - 1)
+    return cells
+
+
+def nearest(axes: Sequence[np.ndarray]) -> References:
+    """About the four nearest earlier rows, given the values of two or three axes."""
+    count, cells = len(axes[0]), scaled_cells(axes)
     order = morton_order(cells[:-1] >> 6)
     links = np.full((count + 1, 2), count, np.int32)
     links[order[1:], 0], links[order[:-1], 1] = order[:-1], order[1:]

@@ -1,6 +1,6 @@
 """The encoder's choice of how to code each column, by trials on a sample of a tile's rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
 
@@ -54,14 +54,22 @@ def _unpredicted(column: int, quantised: Quantised, sample: np.ndarray) -> Choic
     return min(choices, key=_size)
 
 
-def write_quickly(out: Writer, table: KnownColumns, columns: Sequence[Quantised]) -> bool:
-    """Write the attributes of a dense tile, unless it is small or too few of its rows touch earlier ones."""
+def write_quickly(
+    out: Writer, table: KnownColumns, columns: Sequence[Quantised], given: Mapping[int, Plan]
+) -> bool:
+    """Write the attributes of a dense tile, unless it is small or too few of its rows touch earlier ones.
+
+    Some columns' plans may be `given`.
+    """
     plan, sample = Plan(Method.ADJACENT), _sample(table.rows)
     if table.rows < _QUICK_ROWS:
         return False
     if np.count_nonzero(table.referred(plan).shares[sample, 0]) < _TOUCHING * len(sample):
         return False
     for column, quantised in list(enumerate(columns))[AXES:]:
+        if column in given:
+            write_column(out, table, column, quantised, given[column])
+            continue
         other, trial = _unpredicted(column, quantised, sample), Writer()
         if (
             other.plan.method != Method.CONSTANT
@@ -81,18 +89,16 @@ class Planner:
 
     def __init__(self, columns: Sequence[Quantised], table: KnownColumns | None = None) -> None:
         self.columns, self.table = columns, table or KnownColumns(len(columns[0].values))
-        self._sample = _sample(self.table.rows)
+        self.sample = _sample(self.table.rows)
         self._traits: dict[tuple[int, Plan], np.ndarray] = {}
         # How far each kind of earlier row usually is. The plain chain needs no second row, hence the half.
         self._chains = {
-            Plan(Method.CHAIN, lag): self._remoteness((self._sample - lag).clip(0)) + (lag > 1) / 2
+            Plan(Method.CHAIN, lag): self._remoteness((self.sample - lag).clip(0)) + (lag > 1) / 2
             for lag in _LAGS
         }
 
     def _remoteness(self, before: np.ndarray) -> float:
-        jumps = sum(
-            np.abs(c.index[self._sample] - c.index[before].astype(float)) for c in self.columns[:AXES]
-        )
+        jumps = sum(np.abs(c.index[self.sample] - c.index[before].astype(float)) for c in self.columns[:AXES])
         return np.log2(1 + jumps).mean()
 
     @property
@@ -103,7 +109,7 @@ class Planner:
         """A column that goes before others to guide them, such as a beam's number or a clock."""
         choice = self.plan(column, _GUIDANCE * self.table.rows)
         if choice.known and int(choice.known.index.max()) - int(choice.known.index.min()) < _CATEGORIES:
-            before = neighbours.alike(choice.known.index[:-1]).rows[self._sample, 0] % self.table.rows
+            before = neighbours.alike(choice.known.index[:-1]).rows[self.sample, 0] % self.table.rows
             self._chains[Plan(Method.ALIKE, column)] = self._remoteness(before) + 1 / 2
         return choice
 
@@ -123,7 +129,7 @@ class Planner:
 
     def plan(self, column: int, worth: float = 0) -> Choice:
         """Only a modelled column can guide later ones, which may be `worth` some bytes."""
-        other = _unpredicted(column, self.columns[column], self._sample)
+        other = _unpredicted(column, self.columns[column], self.sample)
         if other.plan.method == Method.CONSTANT:
             return self._assume(other)
         plans = [self._chain, Plan(Method.CHAIN, 1), *[Plan(Method.NEAREST)] * (len(self.table.axes) >= 2)]
@@ -134,7 +140,7 @@ class Planner:
         for memory in 2, 1:
             if best.plan.memory == memory + 1:
                 best = min(best, self._try(column, replace(best.plan, memory=memory)), key=_size)
-        best = replace(best, size=best.size + self._remainder(column))
+        best = replace(best, size=best.size + self.remainder(column))
         # The model is slower than the libraries, so it must gain more the more columns there are.
         margin = 1 + min(max(len(self.columns), 10), 100) / 1000
         return self._assume(best if best.size * margin < other.size + worth else other)
@@ -144,10 +150,11 @@ class Planner:
         return choice
 
     def _scaled(self, size: int) -> float:
-        return size * self.table.rows / len(self._sample)
+        return size * self.table.rows / len(self.sample)
 
-    def _remainder(self, column: int) -> float:
-        out, sample = Writer(), self.columns[column].take(self._sample)
+    def remainder(self, column: int) -> float:
+        """The bytes that a column needs besides its indices."""
+        out, sample = Writer(), self.columns[column].take(self.sample)
         write_remainder(out, sample.grid, sample.index, sample.values)
         fixed = Writer()
         write_remainder(fixed, sample.grid, sample.index[:0], sample.values[:0])
@@ -155,20 +162,20 @@ class Planner:
 
     def _try(self, column: int, plan: Plan) -> Choice:
         known = Known.of(self.columns[column].index)
-        size = len(predictor.encode(known, self.table.side_information(column, plan), self._sample))
+        size = len(predictor.encode(known, self.table.side_information(column, plan), self.sample))
         return Choice(column, plan, self._scaled(size) + 8, known)
 
     def _informed(self, column: int, plan: Plan) -> Plan:
         """The plan with the known columns that change most as this one does, and tell most about it."""
         others = list(self.table.known)[1:][-_MOST_CANDIDATES:]
-        before = self.table.referred(plan).rows[self._sample, 0] % self.table.rows
+        before = self.table.referred(plan).rows[self.sample, 0] % self.table.rows
         own = self._changes(column, plan, before)
         likeness, telling = {}, {}
         for other in others:
             correlations = (self._changes(other, plan, before) * own).sum(axis=1)
             likeness[other] = np.square(correlations).sum() + 2 * (max(column, other) < AXES)
             index = self.columns[other].index
-            here, there = (index[rows].astype(np.int64) for rows in (self._sample, before))
+            here, there = (index[rows].astype(np.int64) for rows in (self.sample, before))
             if int(here.max()) - int(here.min()) < _CATEGORIES:
                 groups = (here - here.min()) * 3 + np.sign(here - there) + 1
                 counts = np.bincount(groups)
@@ -182,7 +189,7 @@ class Planner:
         """The signed and unsigned sizes of a column's changes, each of mean zero and length one."""
         if (column, plan) not in self._traits:
             index = self.columns[column].index
-            change = index[self._sample] - index[before].astype(float)
+            change = index[self.sample] - index[before].astype(float)
             size = np.log2(1 + np.abs(change))
             traits = np.stack([size * np.sign(change), size])
             traits -= traits.mean(axis=1, keepdims=True)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from hybridinr_jax.signals.occupancy.octree import Octree
+    import numpy as np
 
+    from hybridinr_jax.signals.occupancy.octree import Octree
+    from hybridinr_jax.signals.values.table import Surroundings, Values
+
+ValueReader = Callable[["Surroundings", int], "np.ndarray"]  # decodes one group of so many columns
 Corner = tuple[float, float, float]
 Box = tuple[Corner, Corner]
 
@@ -32,6 +37,8 @@ class Effort:
     """What the preset lets packing spend time on. It changes a stream's size, never what comes back."""
 
     quick: bool = False  # Use only the methods that code at about the speed of a general compressor.
+    # What the value networks would make of some values, judging by these rows. Without it they get none.
+    network_bytes: Callable[[Values, np.ndarray], float] | None = None
 
 
 USUAL_EFFORT = Effort()
@@ -46,6 +53,19 @@ class Parts(NamedTuple):
     attributes: bytes = b""
 
 
+class Offered(NamedTuple):
+    """Columns that packing leaves to the value networks."""
+
+    values: Values
+    size: float  # the bytes that they are expected to take
+
+
+class DecodedTile(NamedTuple):
+    cells: np.ndarray | None  # of the tile's octree, if it has one
+    parts: Parts
+    readers: tuple[ValueReader, ...] = ()
+
+
 @dataclass(frozen=True)
 class Tile:
     """Some nearby points of a frame, which decode without the other tiles."""
@@ -55,7 +75,18 @@ class Tile:
     rows: int
     # The least and greatest finite coordinates, with any scale and offset applied. None in a tile
     # with no finite position.
-    box: Box | None
+    box: Box | None = None
+    offered: tuple[Offered, ...] = ()
+
+    @property
+    def signals(self) -> list[Octree | Values]:
+        """What the networks are to code, in the order of its payloads."""
+        return [*([self.octree] if self.octree else []), *(values for values, _ in self.offered)]
+
+    def decoded(self) -> DecodedTile:
+        """What a decoder will find."""
+        readers = tuple(lambda *_, own=values: own.columns for values, _ in self.offered)
+        return DecodedTile(self.octree.cells() if self.octree else None, self.parts, readers)
 
 
 class Counted(NamedTuple):

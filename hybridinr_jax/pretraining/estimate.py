@@ -10,7 +10,7 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from hybridinr_jax.fitting import samples, tasks
-from hybridinr_jax.fitting.loop import occupancy_bits
+from hybridinr_jax.fitting.loop import mean_bits
 from hybridinr_jax.fitting.overfit import overfit
 from hybridinr_jax.kernels.program import WEIGHT_ONE, as_floats
 from hybridinr_jax.models.hybrid import Hybrid, inputs_of, with_weights
@@ -32,16 +32,14 @@ def estimate(octrees: Sequence[Octree], config: ConfigDict, source: Path | Model
     layout, nodes = ConfigDict(architecture), count_nodes(octrees)
     inputs, rng = inputs_of(layout), np.random.default_rng([config.seed, 3])
     count = min(MAX_BATCHES, ceil(nodes / BATCH))
-    batches = samples.sampler(layout.schedule)(
+    batches = samples.draw(
         octrees, inputs, layout.schedule, count, nodes // count if count < MAX_BATCHES else BATCH, rng
     )
 
     @jax.jit
     def bits(weights: dict, batches: samples.Sample) -> jax.Array:
         network = with_weights(Hybrid(layout, rngs=nnx.Rngs(0)), weights)
-        return jax.lax.map(
-            lambda batch: occupancy_bits(network, inputs, batch, rounding=False), batches
-        ).mean()
+        return jax.lax.map(lambda batch: mean_bits(network, inputs, batch, rounding=False), batches).mean()
 
     plain = nodes * float(bits(as_floats(tensors), batches))
     if not tasks.steps_for(octrees, config.overfit):

@@ -16,7 +16,7 @@ from ml_collections import ConfigDict
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.fitting import devices, optimisers
-from hybridinr_jax.fitting.loop import State, descend, occupancy_bits
+from hybridinr_jax.fitting.loop import State, descend, mean_bits
 from hybridinr_jax.fitting.rates import rates_at
 from hybridinr_jax.kernels.jit import keep_compiled_code
 from hybridinr_jax.kernels.program import as_floats
@@ -25,7 +25,7 @@ from hybridinr_jax.models.float_ops import clipped
 from hybridinr_jax.models.hybrid import Hybrid, inputs_of, variables_of, with_weights
 from hybridinr_jax.models.sample import Sample
 from hybridinr_jax.pretraining import runs
-from hybridinr_jax.pretraining.data import Corpus
+from hybridinr_jax.pretraining.data import Corpus, Measurements
 from hybridinr_jax.pretraining.supply import Supply
 from hybridinr_jax.signals import model
 from hybridinr_jax.signals.model import Model, refined
@@ -67,7 +67,7 @@ def exported(config: ConfigDict, network: Hybrid) -> Model:
     return Model.from_bytes(Model(config.name, runs.plain(config.architecture), export(network)).to_bytes())
 
 
-def pretrain(config: ConfigDict, corpus: Corpus) -> Iterator[Round]:
+def pretrain(config: ConfigDict, corpus: Corpus | Measurements) -> Iterator[Round]:
     """Train or resume the run in `runs.folder_of(config)`. Each round leaves a checkpoint and a model."""
     keep_compiled_code()
     network, inputs = starting_network(config), inputs_of(config.architecture)
@@ -78,7 +78,7 @@ def pretrain(config: ConfigDict, corpus: Corpus) -> Iterator[Round]:
     )
 
     def bits(own: Any, batch: Sample, rounding: bool = True) -> jax.Array:
-        return occupancy_bits(with_weights(network, own), inputs, batch, rounding)
+        return mean_bits(with_weights(network, own), inputs, batch, rounding)
 
     @partial(jax.jit, static_argnums=2)
     def validate(own: Any, batches: Sample, rounding: bool) -> jax.Array:

@@ -9,43 +9,43 @@ from threading import Event
 import numpy as np
 from ml_collections import ConfigDict
 
-from hybridinr_jax.fitting import samples
+from hybridinr_jax.fitting.signals import signal_of
 from hybridinr_jax.kernels.program import Input
 from hybridinr_jax.models.sample import Sample
-from hybridinr_jax.pretraining.data import Corpus
-from hybridinr_jax.signals.occupancy.octree import Octree, build
+from hybridinr_jax.pretraining.data import Corpus, Measurements
+from hybridinr_jax.signals.codecs import Part
 
 
 class Supply:
-    def __init__(self, config: ConfigDict, corpus: Corpus, inputs: tuple[Input, ...]) -> None:
+    def __init__(self, config: ConfigDict, corpus: Corpus | Measurements, inputs: tuple[Input, ...]) -> None:
         self.config, self.corpus, self.inputs = config, corpus, inputs
         self.stopped = Event()
         self._group = lru_cache(config.window + 1)(self._new_group)
 
     def validation(self) -> Sample:
-        octrees = self._build(range(self.config.validation_clouds), validation=True)
-        return self._draw(octrees, max(1, self.config.batches_per_round // 16), [self.config.seed, 0])
+        parts = self._build(range(self.config.validation_clouds), validation=True)
+        return self._draw(parts, max(1, self.config.batches_per_round // 16), [self.config.seed, 0])
 
     def round(self, number: int) -> Sample:
         """From a window of groups of clouds, which moves on by one each round, and wraps."""
         groups = max(self.config.rounds, self.config.window)
         window = (group % groups for group in range(number, number + self.config.window))
-        octrees = [octree for group in window for octree in self._group(group)]
-        return self._draw(octrees, self.config.batches_per_round, [self.config.seed, number + 1, 1])
+        parts = [part for group in window for part in self._group(group)]
+        return self._draw(parts, self.config.batches_per_round, [self.config.seed, number + 1, 1])
 
-    def _new_group(self, number: int) -> list[Octree]:
+    def _new_group(self, number: int) -> list[Part]:
         rng = np.random.default_rng([self.config.seed, number + 1])
         return self._build(rng.integers(1 << 62, size=self.config.clouds_per_round), validation=False)
 
-    def _build(self, seeds: Iterable[int], validation: bool) -> list[Octree]:
-        def one(seed: int) -> Octree:
+    def _build(self, seeds: Iterable[int], validation: bool) -> list[Part]:
+        def one(seed: int) -> Part:
             if self.stopped.is_set():
                 raise CancelledError
-            return build(self.corpus.cloud(self.config.clouds, int(seed), validation=validation))
+            return self.corpus.part(self.config.clouds, int(seed), validation)
 
         with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 2)) as pool:
             return list(pool.map(one, seeds))
 
-    def _draw(self, octrees: list[Octree], batches: int, seed: list[int]) -> Sample:
+    def _draw(self, parts: list[Part], batches: int, seed: list[int]) -> Sample:
         schedule, rng = self.config.architecture.schedule, np.random.default_rng(seed)
-        return samples.sampler(schedule)(octrees, self.inputs, schedule, batches, self.config.batch, rng)
+        return signal_of(schedule).draw(parts, self.inputs, schedule, batches, self.config.batch, rng)

@@ -16,7 +16,8 @@ from hybridinr_jax.errors import CodecError
 from hybridinr_jax.kernels import program
 from hybridinr_jax.kernels.program import Program
 from hybridinr_jax.limits import MAX_MODEL_BYTES
-from hybridinr_jax.signals.occupancy.groups import CONTEXT_VERSION, GROUPS, SCHEDULES
+from hybridinr_jax.signals.groups import CONTEXT_VERSION, check_schedule
+from hybridinr_jax.signals.values.groups import SCHEDULE
 
 SHIPPED = Path(__file__).parent.parent / "weights"
 SUFFIX = ".hpm"
@@ -51,6 +52,11 @@ class Model:
     @property
     def schedule(self) -> str:
         return self.architecture["schedule"]
+
+    @property
+    def codes_values(self) -> bool:
+        """Or else it codes occupancy."""
+        return self.schedule == SCHEDULE
 
     @property
     def refined(self) -> dict[str, np.ndarray]:
@@ -96,7 +102,7 @@ class Model:
 
 
 def _assemble(description: _Description, planes: bytes) -> Model:
-    if description.context_version != CONTEXT_VERSION:
+    if not 0 < description.context_version <= CONTEXT_VERSION:
         raise ValueError("it is from a newer version; upgrade hybridinr")
     if any(kind not in _OPS for kind, _ in description.ops):
         raise ValueError("it has an unknown op; upgrade hybridinr")
@@ -110,21 +116,8 @@ def _assemble(description: _Description, planes: bytes) -> Model:
     tensors = {name: part.reshape(shape) for (name, shape), part in zip(shapes.items(), parts, strict=False)}
     ops = tuple(msgspec.convert(fields, _OPS[kind]) for kind, fields in description.ops)
     model = Model(description.name, description.architecture, Program(ops, tensors))
-    check_schedule(model)
+    check_schedule(model.architecture.get("schedule"), model.program)
     return model
-
-
-def check_schedule(model: Model) -> None:
-    """Raise ValueError unless the context can serve this program under its schedule."""
-    schedule, inputs = model.architecture.get("schedule"), model.program.inputs
-    if not isinstance(schedule, str) or schedule not in SCHEDULES:
-        raise ValueError(f"its schedule is not {' or '.join(SCHEDULES)}")
-    if any(GROUPS.get(group.name) != group for group in inputs):
-        raise ValueError("it reads an unknown group of context")
-    if schedule == "parity" and model.program.reads_neighbours:
-        raise ValueError("layers with 27 taps need the child schedule")
-    if schedule == "child" and GROUPS["children"] in inputs:
-        raise ValueError("the context `children` needs the parity schedule")
 
 
 def load(path: Path | str) -> Model:

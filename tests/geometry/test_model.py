@@ -20,7 +20,7 @@ def edited(change):
     [
         (lambda whole, conv: whole.update(context_version=2), "newer version"),
         (lambda whole, conv: whole["ops"].append(["Lookup", {}]), "unknown op"),
-        (lambda whole, conv: whole["ops"].pop(), "eight children"),
+        (lambda whole, conv: whole["ops"].pop(), "end by coding"),
         (lambda whole, conv: whole["shapes"].update(more=[10**12]), "shapes"),
         (lambda whole, conv: whole["architecture"].update(schedule="child"), "parity schedule"),
         (lambda whole, conv: conv.update(sources=[99]), "later value"),

@@ -9,9 +9,8 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from hybridinr_jax.configs import ablations, presets
-from hybridinr_jax.fitting import gopc
-from hybridinr_jax.fitting.loop import occupancy_bits
-from hybridinr_jax.fitting.trial import Trial
+from hybridinr_jax.fitting import gopc, samples
+from hybridinr_jax.fitting.loop import mean_bits
 from hybridinr_jax.kernels.program import WEIGHT_ONE, as_floats
 from hybridinr_jax.models.hybrid import Hybrid, with_weights
 from hybridinr_jax.models.smc import SMC, EntropyBottleneck, integers
@@ -78,16 +77,16 @@ def test_small_frames_do_not_choose_the_model_for_a_large_one():
 
 
 def test_the_float_network_spends_what_the_integer_program_does():
-    trial = Trial.of([octree.build(surface(60) * 3 // 2)], DENSE, 0)
+    tiles, inputs = [octree.build(surface(60) * 3 // 2)], DENSE.program.inputs
+    batches = samples.draw(tiles, inputs, "parity", 1, 1024, np.random.default_rng(0))
+    trial = samples.trial(tiles, DENSE, 1, 1024, np.random.default_rng(0))
 
     @jax.jit
     def bits(weights):
         network = with_weights(Hybrid(ConfigDict(DENSE.architecture), rngs=nnx.Rngs(0)), weights)
-        return occupancy_bits(network, DENSE.program.inputs, jax.tree.map(lambda a: a[0], trial.batches))
+        return mean_bits(network, inputs, jax.tree.map(lambda a: a[0], batches))
 
-    assert float(bits(as_floats(DENSE.program.tensors))) == pytest.approx(
-        trial.bits(DENSE.program)[0], rel=0.01
-    )
+    assert float(bits(as_floats(DENSE.program.tensors))) == pytest.approx(trial(DENSE.program)[0], rel=0.01)
 
 
 def test_smc_shows_the_network_what_the_stream_will_hold():

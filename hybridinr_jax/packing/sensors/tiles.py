@@ -1,10 +1,13 @@
 """A tile of a frame with a sensor: a list of what was measured, and what makes the positions exact."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from hybridinr_jax.files.cloud import Cloud
 from hybridinr_jax.packing.columns import AXES
 from hybridinr_jax.packing.grid import Grid
+from hybridinr_jax.packing.learned import Learned
 from hybridinr_jax.packing.listing import pack_list, unpack_list
 from hybridinr_jax.packing.quantise import Quantised, spaced
 from hybridinr_jax.packing.rows import row_limit, take, to_cloud, to_columns
@@ -23,9 +26,12 @@ def pack_measured(cloud: Cloud, sensor: Sensor, mode: Mode, effort: Effort) -> T
             cloud, columns = take(cloud, rows), columns.take(rows, axis=1)
     names = [*sensor.names, *(name for name, _ in to_columns(take(cloud, slice(0)))[AXES:])]
     measured = [Quantised(Grid(), column.astype(np.int64), column) for column in columns]
-    parts, out = pack_list(names, measured + quantised_attributes(cloud), mode, effort), Writer()
+    tile, out = (
+        pack_list(names, measured + quantised_attributes(cloud), mode, effort, sensor.raster),
+        Writer(),
+    )
     out.blob(write_rest(sensor, columns, notes, cloud.positions))
-    return Tile(None, parts._replace(positions=bytes(out) + parts.positions), len(cloud), None)
+    return replace(tile, parts=tile.parts._replace(positions=bytes(out) + tile.parts.positions))
 
 
 def _disorder(columns: np.ndarray) -> float:
@@ -35,10 +41,10 @@ def _disorder(columns: np.ndarray) -> float:
     return float(-(shares * np.log2(shares)).sum())
 
 
-def unpack_measured(empty: Cloud, sensor: Sensor, parts: Parts) -> Cloud:
+def unpack_measured(empty: Cloud, sensor: Sensor, parts: Parts, learned: Learned) -> Cloud:
     """`empty` is the frame without its rows."""
     types = [np.dtype(np.int32)] * AXES + [column.dtype for _, column in to_columns(empty)[AXES:]]
     source = Reader(parts.positions)
-    rest = source.blob()
-    columns = unpack_list(parts._replace(positions=source.remaining()), types, row_limit(empty))
+    rest, learned.raster = source.blob(), sensor.raster
+    columns = unpack_list(parts._replace(positions=source.remaining()), types, row_limit(empty), learned)
     return to_cloud(empty, restore(sensor, columns[:AXES], rest, empty.positions.dtype), columns[AXES:])

@@ -11,6 +11,7 @@ from hybridinr_jax.pretraining.data import recipes
 from hybridinr_jax.pretraining.data.chance import pick
 from hybridinr_jax.pretraining.data.sources import split, survey
 from hybridinr_jax.pretraining.data.voxels import distinct_cells
+from hybridinr_jax.signals.occupancy.octree import Octree, build
 
 MAX_POINTS = 250_000  # more than any one sweep of a spinning LiDAR, which must stay whole
 MIN_POINTS = 10_000
@@ -44,6 +45,9 @@ class Corpus:
             for stock in (self.training, self.validation)
         )
         return f"{training} for training, {validation} for validation, {len(self.skipped)} files skipped"
+
+    def part(self, kind: str, seed: int, validation: bool = False) -> Octree:
+        return build(self.cloud(kind, seed, validation))
 
     def cloud(self, kind: str, seed: int, validation: bool = False) -> np.ndarray:
         """One "dense" or "sparse" cloud of distinct cells, uint32[N, 3]."""

@@ -2,8 +2,6 @@
 
 from hybridinr_jax.kernels.program import Input
 
-CONTEXT_VERSION = 1
-
 GROUPS = {
     group.name: group
     for group in (

@@ -24,11 +24,16 @@ class Octree:
     points: int
     tail: int = 0  # how many of the finest scales are left to `tail.py`
     _found: dict[str, Viewpoint] = field(default_factory=dict, repr=False)  # shared by every `with_tail`
+    role = "occupancy"  # All octrees of a GoPC share a refiner.
 
     @property
     def trunk(self) -> tuple[np.ndarray, ...]:
         """The levels that the networks code."""
         return self.levels[: len(self.levels) - self.tail]
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        return self.levels
 
     @property
     def nodes(self) -> int:

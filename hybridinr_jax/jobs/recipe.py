@@ -1,0 +1,44 @@
+"""The settings and models that decide a stream's bytes, and each signal's share of them."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+from ml_collections import ConfigDict
+
+from hybridinr_jax.fitting.rows import expected_bytes
+from hybridinr_jax.packing.types import Effort
+from hybridinr_jax.signals.model import Model, named
+
+_load_model = lru_cache(maxsize=8)(Model.from_bytes)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """It travels to the workers."""
+
+    config: ConfigDict
+    models: tuple[bytes, ...] | None  # the user's own, which replace the config's for the same signal
+    time_budget: float | None
+
+    def bank(self, values: bool) -> Sequence[Model]:
+        """The models to choose from, for values or else for occupancy."""
+        own = [model for model in map(_load_model, self.models or ()) if model.codes_values == values]
+        return own or [named(name) for name in (self.config.columns if values else self.config).models]
+
+    def settings(self, values: bool, share: float) -> ConfigDict:
+        """For fitting one signal with this share of the overfitting."""
+        config = deepcopy(self.config)
+        if values:
+            config.overfit, config.start = config.columns.overfit, "pretrained"
+        for key in "steps", "steps_per_million", "max_steps":
+            config.overfit[key] = int(config.overfit[key] * share)
+        return config
+
+    @property
+    def effort(self) -> Effort:
+        if not (bank := self.bank(values=True)):
+            return Effort(self.config.quick)
+        hope = 0 if self.time_budget == 0 else self.config.columns.hope
+        return Effort(self.config.quick, partial(expected_bytes, bank, self.config.columns.overfit, hope))

@@ -1,0 +1,65 @@
+"""The PPN and DAR that predict measured numbers, such as colours.
+
+    context ─┬─ PPN trunk ── features ─┬─ PPN head ── prior
+             │                         │                │
+             └──────────── DAR trunk ──┴─ DAR head ── logits of a mixture
+
+A trunk runs once a row, and reads its references where an occupancy network has its sparse convolution.
+A head runs once a column, and also reads how the row's earlier columns came out.
+"""
+
+from flax import nnx
+from ml_collections import ConfigDict
+
+from hybridinr_jax.kernels.program import CURVE_LOGITS
+from hybridinr_jax.models.layers import MLP, Activations, Conv, Ops, Output, Prior
+from hybridinr_jax.signals.values.groups import CODED, GROUPS
+from hybridinr_jax.signals.values.table import COLUMNS
+
+
+def _width(names: tuple[str, ...]) -> int:
+    return sum(GROUPS[name].width for name in names)
+
+
+class Network(nnx.Module):
+    """A trunk and a head for each column, which may also read those of a network before it."""
+
+    def __init__(self, config: ConfigDict, before: ConfigDict | None, *, rngs: nnx.Rngs) -> None:
+        self.context = tuple(config.context)
+        features, hidden = (before.trunk[-1], before.head[-1]) if before else (0, 0)
+        self.trunk = MLP(_width(self.context) + features, tuple(config.trunk), rngs=rngs)
+        inputs = [config.trunk[-1] + _width(CODED[:column]) for column in range(COLUMNS)]
+        self.heads = nnx.List([MLP(width, tuple(config.head), rngs=rngs) for width in inputs])
+        outputs = config.curves * CURVE_LOGITS
+        self.logits = nnx.List([Conv(config.head[-1] + hidden, outputs, rngs=rngs) for _ in inputs])
+        for layer in self.logits:
+            layer.weight[...] /= 8  # or the first means are wild
+
+    def predict(self, ops: Ops, prior: Prior | None) -> Prior:
+        features = self.trunk(ops, *map(ops.context, self.context), *([prior.features] if prior else []))
+        hidden, logits = [], []
+        for column, (head, last) in enumerate(zip(self.heads, self.logits, strict=True)):
+            hidden.append(head(ops, features, *map(ops.context, CODED[:column])))
+            earlier = [prior.children[column]] if prior else []
+            logits.append(last(ops, hidden[-1], *earlier, output=Output.LOGITS))
+        return Prior(features, hidden, logits)
+
+
+class PPN(Network):
+    """The pretrained prior network."""
+
+    def __init__(self, config: ConfigDict, *, rngs: nnx.Rngs) -> None:
+        super().__init__(config.ppn, None, rngs=rngs)
+
+    def __call__(self, ops: Ops) -> Prior:
+        return self.predict(ops, None)
+
+
+class DAR(Network):
+    """The distribution-agnostic refiner. It reads the prior just before its last sum."""
+
+    def __init__(self, config: ConfigDict, *, rngs: nnx.Rngs) -> None:
+        super().__init__(config.dar, config.ppn, rngs=rngs)
+
+    def __call__(self, ops: Ops, prior: Prior | None) -> Activations:
+        return self.predict(ops, prior).logits

@@ -1,0 +1,1 @@
+"""Measured numbers, such as colours and ranges, each predicted from earlier rows nearby."""
