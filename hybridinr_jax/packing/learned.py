@@ -68,7 +68,7 @@ class Learned:
     _pending: dict[int, np.ndarray] = field(
         default_factory=dict
     )  # columns that are decoded, and not yet read
-    _cells: dict[tuple[Search, int], np.ndarray] = field(default_factory=dict)
+    _cells: dict[tuple, np.ndarray] = field(default_factory=dict)
 
     def write(self, out: Writer, member: Member, index: np.ndarray) -> None:
         if not any(member.offered is earlier for earlier in self.offered):
@@ -101,7 +101,9 @@ class Learned:
 
     def surroundings(self, group: Group, rows: int, values: Columns, indices: Columns) -> Surroundings:
         check(all(guide in indices for guide, _ in group.guides), "guide")
-        if (name := (group.search, group.pitch)) not in self._cells:
+        if (
+            name := (group.search, group.pitch, tuple(axis in values for axis in range(3)))
+        ) not in self._cells:
             self._cells[name] = narrowest(self._find_cells(group, rows, values, indices))
         guides = np.empty((len(group.guides), rows), np.uint32)
         for own, (guide, ignored) in zip(guides, group.guides, strict=True):
@@ -115,11 +117,10 @@ class Learned:
             check(self.raster and 0 in values and 1 in values, "raster")
             assert self.raster
             return _shots(*self.raster(values[0], values[1]), group.pitch)
-        check(
-            all(axis in (indices if group.search == Search.VOXELS else values) for axis in range(3)), "group"
-        )
         if group.search == Search.NEAREST:
-            return scaled_cells([values[axis] for axis in range(3)])[:-1].T
+            check(axes := [values[axis] for axis in range(3) if axis in values], "group")
+            return scaled_cells(axes)[:-1].T
+        check(all(axis in indices for axis in range(3)), "group")
         cells = np.empty((3, rows), np.uint32)
         for axis in range(3):
             cells[axis] = _from_zero(indices[axis][:rows], 0, CELL_BITS)

@@ -14,7 +14,9 @@ from hybridinr_jax.packing.rows import PACKED_COLOURS
 from hybridinr_jax.packing.types import Effort, Offered
 from hybridinr_jax.signals.values.table import COLUMNS, GUIDES, VALUE_BITS, Search, Values
 
+Ways = list[list[Group]]  # to code some columns, of which one is taken
 FEWEST_ROWS = 4096
+_RANGE = 2  # the column, in a tile with a sensor
 _FEWEST_BITS = 0.5  # a row; a cheaper column is a category, which the adaptive model learns better
 _NOISE_BITS = 11  # a row; the bits below so many are stored raw
 _PRICE = 0.05  # the bits that the networks must save on a row to be worth their time
@@ -69,7 +71,8 @@ class _Offers:
             effort,
         )
         self.choices, self.rows = {choice.column: choice for choice in choices}, planner.table.rows
-        self.turns = {column: turn for turn, column in enumerate(self.choices)}
+        # An octree's axes have no choice, and come before every column.
+        self.turns = dict.fromkeys(range(AXES), -1) | {column: i for i, column in enumerate(self.choices)}
         # The bytes of each column's indices, which is all that the networks would take over.
         self.sizes = {
             column: choice.size - planner.remainder(column)
@@ -77,61 +80,62 @@ class _Offers:
             if choice.plan.method != Method.CONSTANT and column < len(names)
         }
 
-    def candidates(self) -> Iterator[list[list[Group]]]:
+    def candidates(self) -> Iterator[Ways]:
         """For each set of related columns, the ways in which the networks could code them."""
-        names, search = self.names, self.search
-        known = max(self.turns.get(axis, -1) for axis in range(AXES))
-        left = [
-            column
-            for column, size in self.sizes.items()
-            if self.turns[column] > known and 8 * size > _FEWEST_BITS * self.rows
-        ]
-        strength = [column for column in left if _STRENGTH.search(names[column])][:1]
-        if search == Search.RASTER and AXES - 1 in self.sizes:
-            ranges, strengths = Group((AXES - 1,), search), [Group((own,), search) for own in strength]
-            yield [[ranges, *strengths], *([Group((AXES - 1, own), search)] for own in strength)]
+        names, search, last_axis = self.names, self.search, max(self.turns[axis] for axis in range(AXES))
+        after = [column for column in self.choices if self.turns[column] > last_axis]
+        left = [column for column in after if 8 * self.sizes.get(column, 0) > _FEWEST_BITS * self.rows]
+        if search == Search.RASTER and _RANGE in self.sizes:
+            strength = [column for column in left if _STRENGTH.search(names[column])][:1]
+            apart = [Group((column,), search) for column in (_RANGE, *strength)]
+            yield [apart, *([Group((_RANGE, column), search)] for column in strength)]
             left = [column for column in left if column not in strength]
         elif all(axis in self.sizes for axis in range(AXES)):
-            yield [[Group(tuple(sorted(range(AXES), key=self.turns.__getitem__)), Search.CHAIN)]]
+            axes = tuple(sorted(range(AXES), key=self.turns.__getitem__))
+            yield [[Group(axes, Search.CHAIN)], [Group(axes[:2], Search.CHAIN), Group(axes[2:], search)]]
         colours = colour_columns(names)
-        if (
-            colours
-            and any(column in left for column in colours)
-            and min(map(self.turns.get, colours)) > known
-        ):
+        if set(colours) <= set(after) and set(colours) & set(left):
             yield [[Group(colours, search, chained=True)]]
         others = (column for column in left if column not in colours and not _TIME.search(names[column]))
         for _, related in groupby(others, lambda column: _family(names[column])):
             members = list(related)
             for start in range(0, len(members), COLUMNS):
                 group = Group(tuple(members[start : start + COLUMNS]), search)
-                listed = search == Search.NEAREST and known >= 0  # The file's order may say more than place.
+                listed = search == Search.NEAREST and last_axis >= 0  # Its order may say more than place.
                 yield [[group], *[[replace(group, search=Search.CHAIN)]] * listed]
 
-    def take_best(self, rivals: list[list[Group]]) -> None:
-        tried = [[self._try(self._completed(group)) for group in groups] for groups in rivals]
+    def take_best(self, ways: Ways) -> None:
+        tried = [[self._try(self._completed(group)) for group in groups] for groups in ways]
         for saved, members in max(tried, key=lambda way: sum(max(saved, 0) for saved, _ in way)):
             for column, member in members.items() if saved > 0 else ():
                 plan = Plan(Method.NETWORK, member=member)
                 self.choices[column] = replace(self.choices[column], plan=plan)
 
-    def _completed(self, group: Group) -> Group:
-        """With the guides that are known before its first column, and a raster's pitch."""
+    def _before(self, group: Group) -> list[int]:
         first = min(self.turns[column] for column in group.members)
-        earlier = [
-            column
-            for column, choice in self.choices.items()
-            if self.turns[column] < first and column in self.sizes and (choice.known or choice.plan.member)
-        ]
-        if group.members[0] < AXES:
-            wanted = (_TIME, _ECHO) if group.search == Search.CHAIN else ()
+        return [column for column, turn in self.turns.items() if turn < first]
+
+    def _can_guide(self, column: int) -> bool:
+        if not (choice := self.choices.get(column)):
+            return True  # an octree's axis
+        return column in self.sizes and bool(choice.known or choice.plan.member)
+
+    def _completed(self, group: Group) -> Group:
+        """With the likeliest guides among the columns before it, and a raster's pitch."""
+        usable = list(filter(self._can_guide, self._before(group)))
+
+        def named(*patterns: re.Pattern[str]) -> list[int]:
+            return [column for own in patterns for column in usable if own.search(self.names[column])]
+
+        third = [_RANGE] * (_RANGE in usable)  # or, without a sensor, the height
+        if group.search == Search.VOXELS:
+            guides = []
+        elif group.members[0] < AXES:
+            guides = named(_TIME, _ECHO) if group.search == Search.CHAIN else named(_ECHO, _TIME)
+        elif group.search == Search.RASTER:
+            guides = third + named(_STRENGTH, _ECHO)
         else:
-            wanted = () if group.search == Search.VOXELS else (_STRENGTH, _ECHO)
-        guides = [column for own in wanted for column in earlier if own.search(self.names[column])]
-        if group.members[0] >= AXES and group.search != Search.VOXELS:
-            height = AXES - 1  # or a sensor's range
-            guides.insert(len(guides) * (group.search != Search.RASTER), height)
-            guides = [guide for guide in guides if guide in earlier or guide not in self.turns]
+            guides = named(_STRENGTH, _ECHO) + third
         group = replace(group, guides=tuple((guide, self._fineness(guide)) for guide in guides[:GUIDES]))
         return replace(group, pitch=self._pitch()) if group.search == Search.RASTER else group
 
@@ -152,9 +156,8 @@ class _Offers:
         """The bytes that the networks would save beyond their price, and how each column would go to them."""
         assert self.effort.network_bytes
         columns = self.planner.columns
-        values, indices = (
-            {n: getattr(c, part) for n, c in enumerate(columns)} for part in ("values", "index")
-        )
+        values = {number: columns[number].values for number in self._before(group)}
+        indices = {number: column.index for number, column in enumerate(columns)}
         splits = [self._split(column) for column in group.members]
         numbers = [
             (indices[n] - origin) >> low for n, (origin, low) in zip(group.members, splits, strict=True)

@@ -96,7 +96,7 @@ def _sources(path: Path, kind: str) -> list[Source]:
     sources: list[Source] = [*_coloured(files.plain(cloud))]
 
     def note(values: Values, _: np.ndarray) -> float:
-        sources.append(Measured(values))
+        sources.extend([Measured(values)] * (values.nodes > len(cloud) // 4))  # not a trial on a few rows
         return 0
 
     if kind == "values":  # every group that an encoder would try
