@@ -67,12 +67,12 @@ class Writer:
             for value in values.view(f"i{values.itemsize}").tolist():
                 self.integer(value)
 
-    def sparse(self, values: np.ndarray, present: np.ndarray) -> None:
+    def sparse(self, values: np.ndarray, present: np.ndarray, noise: bool = False) -> None:
         """Some of an array's values, with their rows."""
         rows = np.flatnonzero(present)
         self.count(len(rows))
-        self.array(np.diff(rows, prepend=-1))
-        self.array(values[rows])
+        self.array(np.diff(rows, prepend=-1), noise)
+        self.array(values[rows], noise)
 
 
 class Reader:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from types import ModuleType
 
 import numpy as np
 
 from hybridinr_jax.packing.columns import AXES, NONE, KnownColumns, Method, Plan
 from hybridinr_jax.packing.grid import is_constant
-from hybridinr_jax.packing.quantise import Quantised, spaced_rows
+from hybridinr_jax.packing.quantise import Quantised, distinct_values, spaced, spaced_rows
 from hybridinr_jax.packing.quick import clocks, copies, differences, successors
 from hybridinr_jax.packing.quick.sampling import some_runs
 from hybridinr_jax.packing.side_information import GUIDES, Known
@@ -17,7 +18,9 @@ FEW_ROWS = 256  # With fewer, the fields of a quick method cost about what it sa
 _RARE = 1 / 24  # Runs suit a column in which at most this share of the rows starts one.
 _LONGEST_LAG = 2100  # Images and organised sweeps are up to 2,048 points wide.
 _SLOWER = 0.1  # The bits a row that a loop must save on pcodec alone, which decodes four times as fast.
+_GUIDANCE = 1.0  # The bits a row that the next column may lose if pcodec, which leaves no errors, codes this.
 _KEYS = 2
+_FEW_CATEGORIES = 16
 
 
 def usual_lag(axes: Sequence[np.ndarray]) -> int:
@@ -74,7 +77,8 @@ class Chooser:
         keys = [key for key in self._keys if key in table.known][:_KEYS]
         if exact := next(exact_plans(table, quantised, keys), None):
             return exact
-        known, bits = Known.of(quantised.index), {Plan(Method.PCODEC): self._plain_bits(quantised) - _SLOWER}
+        known, plain = Known.of(quantised.index), self._plain_bits(quantised) - _SLOWER
+        bits = {Plan(Method.PCODEC): plain + _GUIDANCE * self._guides_next(column)}
         for method, plan in self._candidates(column, keys):
             bits[plan] = method.estimate(known, table.side_information(column, plan))
         best = min(bits, key=bits.__getitem__)
@@ -82,19 +86,31 @@ class Chooser:
             self._guides = column, *self._guides[:-1]
         return best
 
-    def _candidates(self, column: int, keys: Sequence[int]) -> Iterator[tuple]:
-        quantised = self._columns[column]
-        if int(quantised.index.max()) - int(quantised.index.min()) < successors.CATEGORIES:
-            yield successors, Plan(Method.SUCCESSOR)
+    def _candidates(self, column: int, keys: Sequence[int]) -> Iterator[tuple[ModuleType, Plan]]:
         if column in self._clocks:
-            for key in keys or [NONE]:
-                yield clocks, clock_plan(quantised, key)
+            yield clocks, clock_plan(self._columns[column], keys[0] if keys else NONE)
+        elif self._is_categories(column):
+            yield successors, Plan(Method.SUCCESSOR, key=keys[0] if keys else NONE)
+            return
         for lag in 1, self._lag:
             yield differences, Plan(Method.DIFFERENCE, lag, guides=self._guides)
         for key in keys:
             yield differences, Plan(Method.DIFFERENCE, key=key, guides=self._guides)
 
+    def _is_categories(self, column: int) -> bool:
+        index = self._columns[column].index
+        few = column >= AXES and len(distinct_values(spaced(index, 256))) <= _FEW_CATEGORIES
+        return (few or column in self._keys) and int(index.max()) - int(index.min()) < successors.CATEGORIES
+
+    def _guides_next(self, column: int) -> bool:
+        """Does the next attribute rise and fall with this one, as the channels of a colour do?"""
+        if not AXES <= column < len(self._columns) - 1:
+            return False
+        rows = spaced_rows(self._table.rows, 256)
+        own, other = (np.sign(c.index[rows] - c.index[rows - 1]) for c in self._columns[column : column + 2])
+        return bool(abs(own @ other) > len(rows) / 3)
+
     def _plain_bits(self, quantised: Quantised) -> float:
-        out, sample = Writer(), quantised.values[some_runs(self._table.rows, 8, 256).rows]
+        out, sample = Writer(), quantised.values[some_runs(self._table.rows, 16, 128).rows]
         out.array(sample)
         return 8 * len(out) / len(sample)

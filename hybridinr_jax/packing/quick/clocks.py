@@ -85,7 +85,7 @@ def _usual_steps(
 
 def _table(pairs: np.ndarray, steps: np.ndarray, unit: float) -> np.ndarray:
     table = np.zeros(PAIRS)
-    table[pairs] = steps * unit
+    table[pairs] = (steps * unit).clip(-_LARGEST, _LARGEST)
     return table
 
 
@@ -114,6 +114,13 @@ def _nearest(real: float, width: int) -> int:
     return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
 
 
+@inlined
+def _gap(real: float, width: int) -> float:
+    """The spacing of the normal floats of this width around a number."""
+    power = np.int64(np.float64(real).view(np.int64) & 0x7FF0000000000000).view(np.float64)
+    return power * (2.0**-23 if width == 4 else 2.0**-52)
+
+
 @compiled
 def _code_rows(values: np.ndarray, errors: np.ndarray, sides: tuple, runs: tuple, coded: tuple) -> None:
     """With cursors, decode. With none, fill the residuals."""
@@ -126,11 +133,11 @@ def _code_rows(values: np.ndarray, errors: np.ndarray, sides: tuple, runs: tuple
         for row in range(start, start + runs[1]):
             i = U(row)
             pair = ((pair & 255) << 8) | (key[i] & 255)
-            ahead = min(max(carry + table[U(pair)], -_LARGEST), _LARGEST)
+            ahead = carry + table[U(pair)]
             if width:
-                expected = _nearest(time + ahead, width)
-                near = _real(expected, width)
-                lean, gap = ahead - (near - time), abs(_real(plus(expected, 1), width) - near)
+                near = np.float64(np.float32(time + ahead)) if width == 4 else time + ahead
+                expected = _nearest(near, width)
+                lean, gap = ahead - (near - time), _gap(near, width)
             else:
                 near = np.rint(ahead)
                 expected, lean, gap = plus(last, np.int64(near)), ahead - near, 1.0

@@ -15,18 +15,27 @@ from hybridinr_jax.packing.wire import Reader, Writer, check
 MOST_GROUPS = 64
 NOTHING = np.empty(0, np.int64)
 _GROUP_ROWS = 1500  # An array's header takes up to 100 bytes, which fewer rows seldom repay.
-_SAMPLE = 1 << 15
+_THIN = 1 / 16
+_SAMPLE = 1 << 14
 _LEVELS = 128
 U = np.uint64
 
 
-def write_groups(out: Writer, residuals: np.ndarray, groups: np.ndarray, count: int) -> None:
-    """`groups` (uint8) gives each row's group, below `count`."""
+def write_groups(
+    out: Writer, residuals: np.ndarray, groups: np.ndarray, count: int, thin: bool = False
+) -> None:
+    """`groups` (uint8) gives each row's group, below `count`. With `thin`, one that is nearly all zeros is sparse."""
     ends, ordered = np.zeros(count, np.int64), np.empty(len(residuals), np.int64)
     _sort(residuals.astype(np.int64, copy=False), groups, ends, ordered)
     for members in np.split(ordered.astype(residuals.dtype, copy=False), ends[:-1]):
         out.count(len(members))
-        out.array(members, noise=True)
+        sparse = thin and np.count_nonzero(members) < len(members) * _THIN
+        if thin:
+            out.count(int(sparse))
+        if sparse:
+            out.sparse(members, members != 0, noise=True)
+        else:
+            out.array(members, noise=True)
 
 
 @compiled
@@ -41,12 +50,23 @@ def _sort(residuals: np.ndarray, groups: np.ndarray, ends: np.ndarray, ordered: 
         ends[groups[i]] += 1
 
 
-def read_groups(source: Reader, rows: int, count: int, dtype: type) -> tuple[np.ndarray, np.ndarray]:
-    """All the arrays end to end, and the `count + 1` bounds between them."""
-    residuals, bounds = np.empty(rows, dtype), [0]
+def read_groups(
+    source: Reader, rows: int, count: int, dtype: type, thin: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """All the arrays end to end, and the `count + 1` bounds between them.
+
+    A damaged stream may ask a group for too many, which is noticed afterwards. There is room for that.
+    """
+    residuals, bounds = np.empty(2 * rows, dtype), [0]
     for _ in range(count):
         bounds.append(bounds[-1] + source.count(rows - bounds[-1]))
-        source.fill(residuals[bounds[-2] : bounds[-1]])
+        members = residuals[bounds[-2] : bounds[-1]]
+        if thin and source.count(1):
+            places, values = source.sparse(len(members))
+            members[:] = 0
+            members[places] = values
+        else:
+            source.fill(members)
     check(bounds[-1] == rows, "column")
     return residuals, np.array(bounds, np.int64)
 
@@ -69,7 +89,7 @@ class Residuals:
         count = source.count(MOST_GROUPS)
         groups = np.frombuffer(source.squeezed(contexts) if count > 1 else bytes(contexts), np.uint8)
         check(len(groups) == contexts and groups.max() < count, "group")
-        values, bounds = read_groups(source, rows, count, np.int64)
+        values, bounds = read_groups(source, rows, count, np.int64, thin=True)
         return Residuals(values, groups.astype(np.uint16), bounds[:-1].copy(), bounds[1:])
 
     @property
@@ -87,15 +107,14 @@ class Residuals:
         out.count(count := int(groups.max()) + 1)
         if count > 1:
             out.squeezed(groups.tobytes(), 3)
-        write_groups(out, self.values, groups.take(self.contexts), count)
+        write_groups(out, self.values, groups.take(self.contexts), count, thin=True)
 
 
 @inlined
 def next_residual(values: np.ndarray, cursors: np.ndarray, group: int) -> int:
-    """A damaged stream may ask a group for too many, which is noticed after the loop."""
     at = cursors[U(group)]
     cursors[U(group)] = at + 1
-    return values[U(min(at, len(values) - 1))]
+    return values[U(at)]
 
 
 def _levels(residuals: np.ndarray) -> np.ndarray:
