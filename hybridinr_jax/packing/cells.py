@@ -15,7 +15,7 @@ from hybridinr_jax.signals.occupancy import octree, tail
 
 SMALL = 1 << 21  # Whole numbers from zero to below this are their own cells.
 _SCALES_PAST_ISOLATION = 2  # Once points are alone in their cells, finer scales soon hold only noise.
-_MOST_SPREAD = 32  # Cells of its box's largest face for each point of a dense surface, at the very most.
+_MOST_SPREAD = 16  # Cells of its box's largest face for each point of a dense surface, at the very most.
 _NOISY_SCALES_KEPT = 4  # So few are not worth cutting from a grid that the data really has.
 
 

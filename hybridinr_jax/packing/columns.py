@@ -10,7 +10,16 @@ from hybridinr_jax.packing.grid import read_remainder, write_remainder
 from hybridinr_jax.packing.learned import Learned, Member
 from hybridinr_jax.packing.predictor import MEMORIES
 from hybridinr_jax.packing.quantise import Quantised
-from hybridinr_jax.packing.quick import adjacent, clocks, copies, differences, runs, successors
+from hybridinr_jax.packing.quick import (
+    adjacent,
+    clocks,
+    copies,
+    differences,
+    indices,
+    runs,
+    slopes,
+    successors,
+)
 from hybridinr_jax.packing.side_information import GUIDES, Known, References, SideInformation
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
@@ -33,7 +42,9 @@ class Method(IntEnum):
     SUCCESSOR = 8  # what followed the last row's category before,
     CLOCK = 9  # the usual step from the last row's key to its own,
     RUNS = 10  # the last row, which it seldom leaves,
-    COPY = 11  # its key.
+    COPY = 11  # its key,
+    SLOPES = 12  # the steps of its guides,
+    INDICES = 13  # whatever pcodec finds.
     NETWORK = 15  # The value networks, which code a few columns together.
 
 
@@ -44,6 +55,8 @@ _QUICK = {
     Method.CLOCK: clocks,
     Method.RUNS: runs,
     Method.COPY: copies,
+    Method.SLOPES: slopes,
+    Method.INDICES: indices,
 }
 _NO_REFERENCES = References(np.empty((0, 4), np.int32), np.empty((0, 4), np.uint8))
 
@@ -95,7 +108,7 @@ class KnownColumns:
         return SideInformation(self.referred(plan), plan.memory, guides, key, distance, plan.argument)
 
     def referred(self, plan: Plan) -> References:
-        if plan.method in (Method.SUCCESSOR, Method.CLOCK, Method.RUNS, Method.COPY):
+        if plan.method in (Method.SUCCESSOR, Method.CLOCK, Method.RUNS, Method.COPY, Method.INDICES):
             return _NO_REFERENCES
         name = (
             plan.method,
@@ -117,6 +130,8 @@ class KnownColumns:
             return neighbours.nearest([self.values[axis] for axis in self.axes])
         if plan.method == Method.DIFFERENCE:
             return neighbours.single(self.rows, plan.argument, self.known[plan.key].index[:-1])
+        if plan.method == Method.SLOPES:
+            return neighbours.single(self.rows, 1, self.known[NONE].index)
         return adjacent.touching([self.known[axis].index[:-1] for axis in range(AXES)])
 
 
@@ -158,8 +173,8 @@ def read_column(source: Reader, table: KnownColumns, column: int, dtype: np.dtyp
         check(len(data) == table.rows * dtype.itemsize, "column")
         values = np.frombuffer(data, dtype.newbyteorder("<")).astype(dtype)
     elif method == Method.NETWORK:
-        indices = {number: own.index for number, own in table.known.items()}
-        known = Known.of(table.learned.read(source, column, table.rows, table.values, indices))
+        earlier = {number: own.index for number, own in table.known.items()}
+        known = Known.of(table.learned.read(source, column, table.rows, table.values, earlier))
         values = read_remainder(source, known.index[:-1], dtype)
     else:
         argument, memory = source.count(1 << 20), source.count(len(MEMORIES) - 1)

@@ -91,17 +91,12 @@ def pack_list(
 
 def _list_quickly(names: Sequence[str], columns: Sequence[Quantised]) -> Parts:
     columns = [without_raw_bits(column) for column in columns]
-    keys, clocks = scanner.key_columns(names), scanner.clock_columns(names)
-    first = [
-        *([] if names[0] else sorted(scanner.leading_columns(names), key=clocks.__contains__)),
-        *range(AXES),
-    ]
     table, positions, attributes = KnownColumns(len(columns[0].values)), Writer(), Writer()
-    chooser = Chooser(table, columns, keys, clocks)
-    for column in dict.fromkeys([*first, *range(len(columns))]):
+    chooser = Chooser(table, names, columns)
+    for column in dict.fromkeys([*chooser.first, *range(len(columns))]):
         out = positions if column < AXES else attributes
         write_column(out, table, column, columns[column], chooser.plan(column))
-    return Parts(_header(table.rows, first), bytes(positions), b"", bytes(attributes))
+    return Parts(_header(table.rows, chooser.first), bytes(positions), b"", bytes(attributes))
 
 
 def unpack_list(

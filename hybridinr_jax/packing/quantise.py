@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hybridinr_jax.packing.grid import Grid, bits_of, ordered_bits
+from hybridinr_jax.packing.grid import Grid, bits_of, is_constant, ordered_bits
 
 # How often values on no grid must recur to be coded by rank. Ranks distort space, so axes need more.
 AXIS_REPEATS, ATTRIBUTE_REPEATS = 32, 4
@@ -33,14 +33,18 @@ def spaced_rows(rows: int, count: int) -> np.ndarray:
 
 
 def distinct_values(values: np.ndarray) -> np.ndarray:
-    ordered = np.sort(values, kind="stable" if values.itemsize == 1 else None)
+    if values.dtype.kind in "iu" and values.itemsize <= 2:
+        present = np.zeros(1 << (8 * values.itemsize), bool)
+        present[values.view(f"u{values.itemsize}")] = True
+        return np.sort(np.flatnonzero(present).astype(values.dtype))
+    ordered = np.sort(values)
     return ordered[np.append(True, ordered[1:] != ordered[:-1])] if len(ordered) else ordered
 
 
 @np.errstate(all="ignore")
 def quantise(values: np.ndarray, repeats: int, step: float | None = None) -> Quantised:
     """Values on no grid are ranked if they occur `repeats` times on average. `step` is worth a try."""
-    distinct = distinct_values(values)
+    distinct = distinct_values(values[:1] if len(values) and is_constant(values) else values)
     if values.dtype.kind == "f":
         distinct = distinct[np.isfinite(distinct)]
         shift = _shift(distinct) if values.itemsize == 8 and len(distinct) > _SAMPLE and not step else 0
@@ -52,7 +56,7 @@ def quantise(values: np.ndarray, repeats: int, step: float | None = None) -> Qua
     places = _index(grid, distinct)
     gappy = len(distinct) > 8 and np.median(spaced(np.diff(places), _SAMPLE)) >= 2
     if 1 < len(distinct) <= len(values) // (repeats if grid.binary else 32) and (gappy or grid.binary):
-        ranks = np.searchsorted(distinct, values).clip(max=len(distinct) - 1)
+        ranks = _ranks(distinct, values)
         return Quantised(Grid(step=0, table=bits_of(distinct).astype(np.int64)), ranks, values)
     if len(distinct) and not grid.binary and values.dtype.kind == "f":
         grid = _with_table(grid, distinct, places, len(values))
@@ -66,6 +70,14 @@ def without_raw_bits(column: Quantised) -> Quantised:
         return column
     grid = Grid(ordered=True, narrow=column.grid.narrow, shift=column.grid.shift)
     return Quantised(grid, ordered_bits(grid.narrowed(column.values)), column.values)
+
+
+def _ranks(distinct: np.ndarray, values: np.ndarray) -> np.ndarray:
+    if values.itemsize > 2:
+        return np.searchsorted(distinct, values).clip(max=len(distinct) - 1)
+    table = np.zeros(1 << 16, np.int64)  # Far quicker than a search.
+    table[distinct.astype(np.uint16)] = np.arange(len(distinct))
+    return table.take(values.astype(np.uint16))
 
 
 def _index(grid: Grid, values: np.ndarray) -> np.ndarray:

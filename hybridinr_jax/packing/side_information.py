@@ -43,8 +43,8 @@ class Known:
 
     @staticmethod
     def of(index: np.ndarray) -> "Known":
-        known = Known.blank(len(index))
-        known.index[:-1] = index
+        known = Known(np.empty(len(index) + 1, np.int64), np.zeros(len(index) + 1, np.int64))
+        known.index[:-1], known.index[-1] = index, 0
         return known
 
 
@@ -73,6 +73,17 @@ def plus(a: int, b: int) -> int:
 @inlined
 def minus(a: int, b: int) -> int:
     return S(np.uint64(a) - np.uint64(b))
+
+
+@inlined
+def short(value: int) -> int:
+    """The low 32 bits, with their sign."""
+    return S(np.int32(value))
+
+
+@inlined
+def median(a: int, b: int, c: int) -> int:
+    return max(min(a, b), min(max(a, b), c))
 
 
 @inlined

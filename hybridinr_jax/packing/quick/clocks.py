@@ -10,7 +10,7 @@ from hybridinr_jax.kernels.jit import compiled, inlined
 from hybridinr_jax.packing.grid import from_ordered_bits
 from hybridinr_jax.packing.quick.groups import Residuals, estimated_bits, next_residual
 from hybridinr_jax.packing.quick.sampling import Runs, all_rows, some_runs
-from hybridinr_jax.packing.side_information import ERROR_BITS, Known, SideInformation, minus, plus
+from hybridinr_jax.packing.side_information import ERROR_BITS, Known, SideInformation, minus, plus, short
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
 WIDTHS = 0, 4, 8  # The plan's argument: the bytes of the floats whose bits the indices are, if they are.
@@ -97,8 +97,8 @@ def _run(column: Known, side: SideInformation, runs: Runs, table: np.ndarray, re
 def _real(index: int, width: int) -> float:
     """The float with these ordered bits. One that is huge or no number counts as zero."""
     if width == 4:
-        short = np.int32(index)
-        real = np.float64(np.int32(short ^ ((short >> 31) & 0x7FFFFFFF)).view(np.float32))
+        bits32 = np.int32(index)
+        real = np.float64(np.int32(bits32 ^ ((bits32 >> 31) & 0x7FFFFFFF)).view(np.float32))
     else:
         real = np.int64(index ^ ((index >> 63) & 0x7FFFFFFFFFFFFFFF)).view(np.float64)
     return real if abs(real) < _LARGEST else 0.0
@@ -108,8 +108,8 @@ def _real(index: int, width: int) -> float:
 def _nearest(real: float, width: int) -> int:
     """The ordered bits of the nearest float."""
     if width == 4:
-        short = np.int64(np.float32(real).view(np.int32))
-        return short ^ ((short >> 63) & 0x7FFFFFFF)
+        bits32 = np.int64(np.float32(real).view(np.int32))
+        return bits32 ^ ((bits32 >> 63) & 0x7FFFFFFF)
     bits = np.float64(real).view(np.int64)
     return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
 
@@ -156,4 +156,4 @@ def _code_rows(values: np.ndarray, errors: np.ndarray, sides: tuple, runs: tuple
                 # A miss by one shows that the true time lay just past the middle between two values.
                 last, misses = plus(expected, sign * residual), misses | 1
                 time, carry = _real(last, width), -0.375 * sign * gap if residual == 1 else 0.0
-            values[i], errors[i] = last, np.int64(np.int32(sign * residual)) << ERROR_BITS
+            values[i], errors[i] = last, short(sign * residual) << ERROR_BITS

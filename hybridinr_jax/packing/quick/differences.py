@@ -6,14 +6,22 @@ That difference is predicted by a weighted sum of a few others, whose weights ar
 
 import numpy as np
 
-from hybridinr_jax.kernels.jit import compiled, inlined
+from hybridinr_jax.kernels.jit import compiled
 from hybridinr_jax.packing.quick.groups import NOTHING, estimated_bits
 from hybridinr_jax.packing.quick.sampling import Runs, all_rows, some_runs
 from hybridinr_jax.packing.quick.spreads import read_residuals, write_residuals
-from hybridinr_jax.packing.side_information import ERROR_BITS, Known, SideInformation, minus, plus
+from hybridinr_jax.packing.side_information import (
+    ERROR_BITS,
+    Known,
+    SideInformation,
+    median,
+    minus,
+    plus,
+    short,
+)
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
-FEATURES = 7
+FEATURES = 6
 WEIGHT_BITS = 10
 MOST_WEIGHT = 1 << 20
 _PRICE = 0.03  # The bits a row that a feature must save to be worth its time.
@@ -91,19 +99,8 @@ def _run(
     features: np.ndarray,
 ) -> None:
     first, second, _ = side.guides
-    sides = side.references.rows.reshape(-1), first.index, first.errors, second.errors
+    sides = side.references.rows.reshape(-1), first.errors, second.errors
     _code_rows(column.index, column.errors, sides, tuple(runs), weights, residuals, features)
-
-
-@inlined
-def _short(value: int) -> int:
-    """The low 32 bits, with their sign, so that no sum of weighted features can overflow."""
-    return np.int64(np.int32(value))
-
-
-@inlined
-def _median(a: int, b: int, c: int) -> int:
-    return max(min(a, b), min(max(a, b), c))
 
 
 @compiled
@@ -117,50 +114,38 @@ def _code_rows(
     features: np.ndarray,
 ) -> None:
     """Fill the residuals or the features, if either has room. Otherwise turn residuals into `values`."""
-    references, guide, first, second = sides
+    references, first, second = sides
     gathered, none = 0, U(len(references))
     # A feature without a weight is not computed, which makes most columns twice as quick.
     uses_corner, uses_trend = (weights[0] | weights[1] | weights[2]) != 0, weights[3] != 0
-    uses_ratio, uses_errors = weights[4] != 0, (weights[5] | weights[6]) != 0
+    uses_errors = (weights[4] | weights[5]) != 0
     for start in runs[0]:
-        before = U(start - 1) if start else none
-        last, last_guide = values[before], guide[before]
-        step0 = step1 = step2 = rise = run = 0
+        last, step0, step1, step2 = values[U(start - 1) if start else none], 0, 0, 0
         for row in range(start, start + runs[1]):
             i, reference = U(row), U(references[U(row)])
             base, guess = values[reference], 1 << (WEIGHT_BITS - 1)
-            beside = slope = edge = trend = ratio = guide_step = error0 = error1 = 0
+            beside = slope = edge = trend = error0 = error1 = 0
             if uses_corner:
                 corner = values[reference - U(1) if U(0) < reference < none else reference]
-                beside, slope = _short(minus(last, base)), _short(minus(base, corner))
-                edge = _median(beside, 0, beside + slope)
+                beside, slope = short(minus(last, base)), short(minus(base, corner))
+                edge = median(beside, 0, beside + slope)
                 guess += weights[0] * beside + weights[1] * slope + weights[2] * edge
             if uses_trend:
-                trend, step1, step2 = _median(step0, step1, step2), step0, step1
+                trend, step1, step2 = median(step0, step1, step2), step0, step1
                 guess += weights[3] * trend
-            if uses_ratio:  # The step that this column has lately made for such a step of its guide.
-                guide_step, last_guide = _short(minus(guide[i], last_guide)), guide[i]
-                share = np.int64(U(abs(guide_step) << 12) // U(run + 1))
-                ratio = _short(((share if guide_step > 0 else -share) * rise) >> 12)
-                guess += weights[4] * ratio
             if uses_errors:
-                error0, error1 = _short(first[i] >> ERROR_BITS), _short(second[i] >> ERROR_BITS)
-                guess += weights[5] * error0 + weights[6] * error1
+                error0, error1 = short(first[i] >> ERROR_BITS), short(second[i] >> ERROR_BITS)
+                guess += weights[4] * error0 + weights[5] * error1
             value, expected = values[i], plus(base, guess >> WEIGHT_BITS)
             if features.shape[1]:
                 features[0, gathered], features[1, gathered], features[2, gathered] = beside, slope, edge
-                features[3, gathered], features[4, gathered] = trend, ratio
-                features[5, gathered], features[6, gathered] = error0, error1
-                features[FEATURES, gathered] = _short(minus(value, base))
+                features[3, gathered], features[4, gathered], features[5, gathered] = trend, error0, error1
+                features[FEATURES, gathered] = short(minus(value, base))
                 gathered += 1
             elif len(residuals):
                 residuals[i] = residual = minus(value, expected)
-                errors[i] = _short(residual) << ERROR_BITS
+                errors[i] = short(residual) << ERROR_BITS
             else:
-                errors[i] = _short(value) << ERROR_BITS
+                errors[i] = short(value) << ERROR_BITS
                 values[i] = value = plus(expected, value)
-            step0, last = _short(minus(value, last)), value
-            if uses_ratio:
-                moved = np.int64(guide_step != 0)
-                rise = (rise >> moved) + 4 * moved * (step0 if guide_step > 0 else -step0)
-                run = (run >> moved) + 4 * abs(guide_step)
+            step0, last = short(minus(value, last)), value

@@ -24,7 +24,7 @@ U = np.uint64
 def write_groups(
     out: Writer, residuals: np.ndarray, groups: np.ndarray, count: int, thin: bool = False
 ) -> None:
-    """`groups` (uint8) gives each row's group, below `count`. With `thin`, one that is nearly all zeros is sparse."""
+    """`groups` (uint8) are the rows', below `count`. `thin` lets one of mostly zeros be sparse."""
     ends, ordered = np.zeros(count, np.int64), np.empty(len(residuals), np.int64)
     _sort(residuals.astype(np.int64, copy=False), groups, ends, ordered)
     for members in np.split(ordered.astype(residuals.dtype, copy=False), ends[:-1]):
@@ -107,7 +107,7 @@ class Residuals:
         out.count(count := int(groups.max()) + 1)
         if count > 1:
             out.squeezed(groups.tobytes(), 3)
-        write_groups(out, self.values, groups.take(self.contexts), count, thin=True)
+        write_groups(out, self.values, groups[self.contexts], count, thin=True)
 
 
 @inlined

@@ -1,0 +1,35 @@
+"""The quickest coding of a column that can still guide others: its indices, left to pcodec."""
+
+import numpy as np
+
+from hybridinr_jax.packing.quick.sampling import some_runs
+from hybridinr_jax.packing.side_information import ERROR_BITS, Known, SideInformation
+from hybridinr_jax.packing.wire import Reader, Writer
+
+_HEADER_SHARE = 0.04  # of a trial's bytes, which a whole column would not repeat
+
+
+def estimate(column: Known, side: SideInformation) -> float:
+    """Bits a row."""
+    out, sample = Writer(), column.index[some_runs(side.rows, 12, 192).rows]
+    out.array(sample)
+    return 8 * len(out) * (1 - _HEADER_SHARE) / len(sample)
+
+
+def write(out: Writer, column: Known, side: SideInformation) -> None:
+    """Fills `column.errors`."""
+    out.array(column.index[:-1])
+    _take_steps_as_errors(column)
+
+
+def read(source: Reader, side: SideInformation) -> Known:
+    column = Known.unfilled(side.rows)
+    source.fill(column.index[:-1])
+    _take_steps_as_errors(column)
+    return column
+
+
+def _take_steps_as_errors(column: Known) -> None:
+    np.subtract(column.index[1:-1], column.index[:-2], out=column.errors[1:-1])
+    column.errors[0] = 0
+    np.left_shift(column.errors, ERROR_BITS, out=column.errors)
