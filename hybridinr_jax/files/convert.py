@@ -19,6 +19,7 @@ PRECISION = "precision"  # the name that allows rounding
 ALWAYS_DROPPABLE = ("*", PRECISION, "comments", "crs", "vlrs", "face", "grid", "viewpoint", "trailer")
 DECIMAL_SCALES = [float(f"1e-{digits}") for digits in range(13)]
 BINARY_SCALES = [2.0**-bits for bits in range(1, 41)]
+_ROWS_AT_ONCE = 512
 
 
 def listed(name: str, drop: Collection[str]) -> bool:
@@ -35,7 +36,14 @@ def remedy(lost: Sequence[str]) -> str:
 def unscaled(cloud: Cloud) -> Cloud:
     if cloud.scale == (1, 1, 1) and cloud.offset == (0, 0, 0):
         return cloud
-    return Cloud(cloud.positions * np.array(cloud.scale) + cloud.offset, cloud.attributes)
+    positions = cloud.positions.astype(np.float64, order="C")
+    # NumPy is slow on rows of three, so most of them are taken a few hundred at a time.
+    many = len(positions) // _ROWS_AT_ONCE * _ROWS_AT_ONCE
+    for part, rows in (positions[:many], _ROWS_AT_ONCE), (positions[many:], 1):
+        wide = part.reshape(-1, 3 * rows)
+        wide *= np.tile(cloud.scale, rows)
+        wide += np.tile(cloud.offset, rows)
+    return Cloud(positions, cloud.attributes)
 
 
 def for_las(stored: Cloud, plain: Cloud) -> Cloud:

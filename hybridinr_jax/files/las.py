@@ -170,13 +170,7 @@ def without(cloud: Cloud, names: Set[str]) -> Cloud | None:
 
 
 def plain(cloud: Cloud) -> Cloud:
-    attributes: dict[str, np.ndarray] = {}
-    if cloud.attributes:
-        points = las_fields.points(cloud, details_of(cloud.layout).shell)
-        for field in points.point_format.dimensions[3:]:
-            names = las_fields.column_names(field)
-            values = np.asarray(points[field.name]).reshape(len(cloud), len(names))
-            attributes |= dict(zip(names, values.T, strict=True))
+    attributes = las_fields.meanings(cloud, details_of(cloud.layout).shell) if cloud.attributes else {}
     return Cloud(convert.unscaled(cloud).positions.astype(np.float64, copy=False), attributes)
 
 

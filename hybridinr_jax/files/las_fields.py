@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import laspy
 import numpy as np
+from laspy.point import dims
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files import las_header as at
@@ -87,6 +88,25 @@ def points(cloud: Cloud, shell: Shell) -> laspy.PackedPointRecord:
     rows = bytearray().join(structs.write(cloud, record_of(cloud, shell)))
     fields = point_format(shell)
     return laspy.PackedPointRecord(np.frombuffer(rows, fields.dtype()), fields)
+
+
+def meanings(cloud: Cloud, shell: Shell) -> dict[str, np.ndarray]:
+    """The attributes as laspy gives them. Only extra bytes need the slow step of rebuilding the records."""
+    standard = laspy.PointFormat(shell.point_format)
+    bits, columns = dims.get_sub_fields_dict(standard.id), {}
+    for name in list(standard.dimension_names)[3:]:
+        if name in bits:
+            byte, field = bits[name]
+            columns[name] = np.asarray(dims.SubFieldView(cloud.attributes[byte], field.mask))
+        else:
+            columns[name] = cloud.attributes[name]
+    if shell[at.RECORD_SIZE] > standard.size:
+        records = points(cloud, shell)
+        for extra in records.point_format.extra_dimensions:
+            names = column_names(extra)
+            values = np.asarray(records[extra.name]).reshape(len(cloud), len(names))
+            columns |= dict(zip(names, values.T, strict=True))
+    return columns
 
 
 def column_names(field: laspy.DimensionInfo) -> list[str]:

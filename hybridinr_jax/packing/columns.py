@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from hybridinr_jax.packing import neighbours, predictor, space
-from hybridinr_jax.packing.grid import read_remainder, write_remainder
+from hybridinr_jax.packing.grid import bits_of, read_remainder, write_remainder
 from hybridinr_jax.packing.learned import Learned, Member
 from hybridinr_jax.packing.predictor import MEMORIES
 from hybridinr_jax.packing.quantise import Quantised
@@ -48,6 +48,7 @@ class Method(IntEnum):
     NETWORK = 15  # The value networks, which code a few columns together.
 
 
+_NUMBERS = frozenset(Method)
 _QUICK = {
     Method.ADJACENT: adjacent,
     Method.DIFFERENCE: differences,
@@ -161,11 +162,11 @@ def write_column(out: Writer, table: KnownColumns, column: int, quantised: Quant
 
 
 def read_column(source: Reader, table: KnownColumns, column: int, dtype: np.dtype) -> None:
-    number = source.count(max(Method))
-    check(number in list(Method), "method")
+    number = source.count(127)
+    check(number in _NUMBERS, "method")
     method, known = Method(number), None
     if method == Method.CONSTANT:
-        values = np.repeat(source.array(1, dtype), table.rows)
+        values = np.full(table.rows, bits_of(source.array(1, dtype))[0]).view(dtype)
     elif method == Method.PCODEC:
         values = source.array(table.rows, dtype)
     elif method == Method.ZSTD:

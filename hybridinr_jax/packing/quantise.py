@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -27,7 +28,9 @@ def spaced(values: np.ndarray, count: int) -> np.ndarray:
     return values if len(values) <= count else values[spaced_rows(len(values), count)]
 
 
+@lru_cache(maxsize=32)
 def spaced_rows(rows: int, count: int) -> np.ndarray:
+    """The rows that `spaced` takes. Every column of a tile asks for the same, so they are shared."""
     strata = np.arange(min(rows, count))
     return strata if rows <= count else (64 * strata + 16 + strata * strata % 37) * rows // (64 * count)
 

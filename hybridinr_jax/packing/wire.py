@@ -14,9 +14,13 @@ _ANY = ChunkConfig(enable_8_bit=True)
 _NOISE = ChunkConfig(mode_spec=ModeSpec.classic(), delta_spec=DeltaSpec.no_op())
 
 
+def damaged(what: str) -> CodecError:
+    return CodecError(f"the stream is damaged (impossible {what}); restore it from another copy")
+
+
 def check(condition: object, what: str) -> None:
     if not condition:
-        raise CodecError(f"the stream is damaged (impossible {what}); restore it from another copy")
+        raise damaged(what)
 
 
 class Writer:
@@ -71,8 +75,9 @@ class Writer:
         """Some of an array's values, with their rows."""
         rows = np.flatnonzero(present)
         self.count(len(rows))
-        self.array(np.diff(rows, prepend=-1), noise)
-        self.array(values[rows], noise)
+        if len(rows):
+            self.array(rows - np.append(-1, rows[:-1]), noise)
+            self.array(values[rows], noise)
 
 
 class Reader:
@@ -92,14 +97,16 @@ class Reader:
         return self.take(len(self._data) - self._at)
 
     def count(self, most: int) -> int:
-        value = 0
-        for shift in range(0, 70, 7):
-            (byte,) = self.take(1)
+        value = shift = 0
+        for byte in self._data[self._at : self._at + 10]:
+            self._at += 1
             value |= (byte & 127) << shift
+            if byte < 128 and value <= most:
+                return value
             if byte < 128:
                 break
-        check(byte < 128 and value <= most, "count")
-        return value
+            shift += 7
+        raise damaged("count")
 
     def integer(self) -> int:
         value = self.count(2**64 - 1)
@@ -116,8 +123,7 @@ class Reader:
         try:
             return self.blob().decode(errors="surrogatepass")
         except UnicodeError:
-            check(False, "name")
-            raise
+            raise damaged("name") from None
 
     def squeezed(self, most: int) -> bytes:
         size = self.count(most)
@@ -153,6 +159,8 @@ class Reader:
 
     def sparse(self, length: int, dtype: np.dtype | type = np.int64) -> tuple[np.ndarray, np.ndarray]:
         """Increasing rows below `length`, and their values."""
-        gaps = self.array(self.count(length))
+        if not (count := self.count(length)):
+            return np.empty(0, np.int64), np.empty(0, dtype)
+        gaps = self.array(count)
         check(((gaps > 0) & (gaps <= length)).all() and gaps.sum() <= length, "row")
         return np.cumsum(gaps) - 1, self.array(len(gaps), dtype)

@@ -18,7 +18,7 @@ PAIRS = 1 << 16
 CONTEXTS = 2 * 4 * 8
 _STEP_BITS = 10  # A step is stored to this many bits below the column's usual precision.
 _LARGEST = 2.0**60
-_SAMPLE_RUNS, _SAMPLE_LENGTH = 8, 512
+_SAMPLE_RUNS, _SAMPLE_LENGTH = 8, 384
 U = np.uint64
 
 
@@ -34,7 +34,7 @@ def estimate(column: Known, side: SideInformation) -> float:
 
 def write(out: Writer, column: Known, side: SideInformation) -> None:
     """Fills `column.errors`."""
-    rows = some_runs(side.rows, 8 * _SAMPLE_RUNS, _SAMPLE_LENGTH).rows[1:]
+    rows = some_runs(side.rows, 4 * _SAMPLE_RUNS, _SAMPLE_LENGTH).rows[1:]
     pairs, steps, unit = _usual_steps(column, side, rows)
     out.real(unit)
     out.count(len(pairs))

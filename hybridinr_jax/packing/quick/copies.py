@@ -38,7 +38,6 @@ def write(out: Writer, column: Known, side: SideInformation) -> None:
     table = _table(index, key, side.argument)
     out.sparse(table, table != 0)
     out.sparse(index, index != _copied(table, key, side.argument))
-    column.errors[:] = 0
 
 
 def read(source: Reader, side: SideInformation) -> Known:

@@ -107,7 +107,7 @@ class Residuals:
         out.count(count := int(groups.max()) + 1)
         if count > 1:
             out.squeezed(groups.tobytes(), 3)
-        write_groups(out, self.values, groups[self.contexts], count, thin=True)
+        write_groups(out, self.values, groups.take(self.contexts), count, thin=True)
 
 
 @inlined

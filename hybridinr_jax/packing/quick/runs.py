@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from hybridinr_jax.packing.side_information import Known, SideInformation
+from hybridinr_jax.kernels.jit import compiled
+from hybridinr_jax.packing.side_information import Known, SideInformation, plus
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
 ORDERS = 0, 1  # The plan's argument: are the runs of the indices, or of their steps?
@@ -11,13 +12,20 @@ ORDERS = 0, 1  # The plan's argument: are the runs of the indices, or of their s
 def write(out: Writer, column: Known, side: SideInformation) -> None:
     series = np.diff(column.index[:-1], prepend=0) if side.argument else column.index[:-1]
     out.sparse(series, np.append(True, series[1:] != series[:-1]))
-    column.errors[:] = 0
 
 
 def read(source: Reader, side: SideInformation) -> Known:
     starts, values = source.sparse(side.rows)
     check(side.argument in ORDERS and len(starts) and starts[0] == 0, "run")
-    index = np.repeat(np.append(values, 0), np.diff(starts, append=(side.rows, side.rows + 1)))
-    if side.argument:
-        np.cumsum(index[:-1], out=index[:-1])
-    return Known(index, np.zeros(len(index), np.int64))
+    column = Known(np.empty(side.rows + 1, np.int64), np.zeros(side.rows + 1, np.int64))
+    _fill(column.index, np.append(starts, side.rows), values, side.argument)
+    return column
+
+
+@compiled
+def _fill(index: np.ndarray, bounds: np.ndarray, values: np.ndarray, order: int) -> None:
+    last = index[-1] = 0
+    for run, value in enumerate(values):
+        first, step = (plus(last, value), value) if order else (value, 0)
+        for k in range(bounds[run + 1] - bounds[run]):
+            last = index[np.uint64(bounds[run] + k)] = plus(first, k * step)
