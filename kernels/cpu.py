@@ -16,13 +16,16 @@ from hybridinr_jax.kernels.vector import (
     aligned_zeros,
     any_lane,
     clip,
+    closed,
     dot,
     load,
     load_tile,
+    opened,
     pack,
     store,
 )
 
+U = np.uint64
 _thread = threading.local()  # keeps its memory between calls, which spares the page faults
 
 
@@ -34,6 +37,7 @@ class Machine(NamedTuple):
     places: np.ndarray
     sources: np.ndarray
     weights: np.ndarray
+    runs: np.ndarray
     memory: np.ndarray
     live: np.ndarray
 
@@ -60,8 +64,8 @@ class Backend:
         """What `evaluate` runs, on this thread."""
         own = self.plan
         memory = _memory(own.fixed + own.per_block * (blocks + 1))  # with room for `_gather`'s padding node
-        live = np.empty((min(len(own.weights), MAX_FAN_IN), 2), np.uint32)
-        return Machine(own.passes, own.steps, own.places, own.sources, own.weights, memory, live)
+        live = np.empty((min(len(own.weights), MAX_FAN_IN) + 1, 3), np.uint32)
+        return Machine(own.passes, own.steps, own.places, own.sources, own.weights, own.runs, memory, live)
 
 
 def _memory(words: int) -> np.ndarray:
@@ -82,42 +86,49 @@ def _four_bits(bits: Any) -> Any:
 
 
 @inlined
-def _live_words(step: Any, places: Any, sources: Any, memory: Any, live: Any, blocks: int, block: int) -> Any:
+def _live_words(step: Any, machine: Machine, blocks: int, block: int) -> int:
     """List where each word of input and its weights lie, unless it is zero in the whole block.
 
-    About half of the neighbours' bytes are not yet coded, and most are absent in sparse clouds.
+    About half of the neighbours' bytes are not yet coded, and most are absent in sparse clouds. The list's
+    third column says how many of the words before each are in it. Gives the number of words.
     """
-    count, offset = 0, 4
+    memory, live, count, word = machine.memory, machine.live, 0, 0
     for source in range(step.first_source, step.last_source):
-        place = places[sources[source]]
+        place = machine.places[machine.sources[source]]
         start = _start(place, blocks, block)
         for index in range(start, start + place.words * BLOCK, BLOCK):
-            live[count, 0], live[count, 1] = index, offset
+            word += 1
+            live[U(count), 0], live[U(count), 1] = index, 4 * word
             seen = load(memory, index)
             for i in range(LANES, BLOCK, LANES):
                 seen |= load(memory, index + i)
-            count, offset = count + any_lane(seen), offset + 4
-    return count, offset
+            count += any_lane(seen)
+            live[U(word), 2] = count
+    return word
 
 
 @inlined
-def _conv(
-    step: Any, places: Any, sources: Any, weights: Any, memory: Any, live: Any, blocks: int, block: int
-) -> None:
-    count, stride = _live_words(step, places, sources, memory, live, blocks, block)
-    out, shift = _start(places[step.value], blocks, block), step.shift
-    one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)
-    logits = step.high == LOGIT_LIMIT
-    for word in range(places[step.value].words // (4 if logits else 1)):
-        first = np.uint64(step.data + word * stride)
+def _conv(step: Any, machine: Machine, blocks: int, block: int) -> None:
+    weights, memory, live, place = machine.weights, machine.memory, machine.live, machine.places[step.value]
+    inputs, logits = _live_words(step, machine, blocks, block), step.high == LOGIT_LIMIT
+    out, shift, run = _start(place, blocks, block), step.shift, U(step.first_run)
+    one, two, three = U(1), U(2), U(3)
+    for word in range(place.words // (4 if logits else 1)):
+        first, first_run = U(step.data + word * 4 * (1 + inputs)), run
         for tile in range(0, BLOCK, TILE):
             zero = load_tile(memory, 0) & 0
             a, b = zero + weights[first], zero + weights[first + one]
             c, d = zero + weights[first + two], zero + weights[first + three]
-            for k in range(count):
-                x, at = load_tile(memory, live[k, 0] + tile), first + live[k, 1]
-                a, b = dot(a, x, weights[at]), dot(b, x, weights[at + one])
-                c, d = dot(c, x, weights[at + two]), dot(d, x, weights[at + three])
+            run, end, done = first_run, U(0), U(0)
+            while end < U(inputs):
+                end, run = U(machine.runs[run]), run + one
+                e, f, g, h = opened(a), opened(b), opened(c), opened(d)
+                while done < live[end, 2]:
+                    x, at = load_tile(memory, live[done, 0] + tile), first + live[done, 1]
+                    e, f = dot(e, x, weights[at]), dot(f, x, weights[at + one])
+                    g, h = dot(g, x, weights[at + two]), dot(h, x, weights[at + three])
+                    done += one
+                a, b, c, d = closed(a, e), closed(b, f), closed(c, g), closed(d, h)
             if logits:
                 to = out + 4 * word * BLOCK + tile
                 store(memory, to, clip(a >> shift, -LOGIT_LIMIT, LOGIT_LIMIT))
@@ -134,7 +145,7 @@ def _copy(memory: Any, out: int, start: int, stride: int, others: Any, words: in
         other = np.int64(others[i])
         at = start + (other >> 6) * stride + (other & 63)
         for word in range(words):
-            memory[np.uint64(out + i + word * BLOCK)] = memory[np.uint64(at + word * BLOCK)]
+            memory[U(out + i + word * BLOCK)] = memory[U(at + word * BLOCK)]
 
 
 @inlined
@@ -185,14 +196,14 @@ def _mul(step: Any, places: Any, sources: Any, memory: Any, blocks: int, block: 
 @inlined
 def _run(machine: Machine, number: int, block: int, context: Any, neighbours: Any, codes: Any) -> int:
     """Take a block through a pass. Gives where its logits lie in memory, or -1 if it emits none."""
-    passes, steps, places, sources, weights, memory, live = machine
+    passes, steps, places, sources, _, _, memory, _ = machine
     size, node = context.shape[1], block * BLOCK
     blocks = size // BLOCK + 1
     for index in range(passes[number], passes[number + 1]):
         step = steps[index]
         out, words = _start(places[step.value], blocks, block), places[step.value].words
         if step.kind == CONV:
-            _conv(step, places, sources, weights, memory, live, blocks, block)
+            _conv(step, machine, blocks, block)
         elif step.kind == BITS:
             for word in range(words):
                 for i in range(0, BLOCK, LANES):

@@ -10,10 +10,12 @@ from itertools import count
 
 import numpy as np
 
+from hybridinr_jax.kernels.jit import compiled
 from hybridinr_jax.kernels.program import (
     BLOCK,
     LOGIT,
     ONE,
+    UNSIGNED,
     Conv,
     Earlier,
     Emit,
@@ -24,12 +26,23 @@ from hybridinr_jax.kernels.program import (
     rows_of,
     sources_of,
 )
+from hybridinr_jax.kernels.vector import HALVES
 
 BITS, BYTES, EARLIER, GATHER, CONV, MUL, EMIT = range(7)
 STEP = np.dtype(
     [
         (field, np.int64)
-        for field in ("kind", "value", "first_source", "last_source", "data", "shift", "low", "high")
+        for field in (
+            "kind",
+            "value",
+            "first_source",
+            "last_source",
+            "data",
+            "shift",
+            "low",
+            "high",
+            "first_run",
+        )
     ]
 )
 # A value starts at word `fixed + blocks * per_block`, and moves on by `stride` words with each block.
@@ -43,19 +56,22 @@ class Plan:
     places: np.ndarray
     sources: np.ndarray  # numbers of values
     weights: np.ndarray  # int32; for each four outputs, their biases, then their weights by word of input
+    runs: np.ndarray  # for each four outputs, the word of input after each run of `dot`; see vector.py
     fixed: int  # words of memory, in all
     per_block: int
 
 
 def plan(program: Program) -> Plan:
     sources: list[int] = []
+    runs: list[int] = []
     steps, weights, passes = [], [np.zeros(0, np.int32)], [0]
     shapes = [(_words(op), 64 * (op.bounds[0] == -64)) for op in program.ops]
     made_in, read_in = {}, {}
     rows, children, filled = rows_of(program.inputs), count(), 0
 
     def add(kind: int, value: int, reads: tuple[int, ...], data: int = 0, *rounding: int) -> None:
-        steps.append((kind, value, len(sources), len(sources) + len(reads), data, *(rounding or (0, 0, 0))))
+        reading = len(sources), len(sources) + len(reads)
+        steps.append((kind, value, *reading, data, *(rounding or (0, 0, 0)), len(runs)))
         sources.extend(reads)
         made_in[value] = read_in[value] = len(passes)
         read_in.update(dict.fromkeys(reads, len(passes)))
@@ -81,6 +97,7 @@ def plan(program: Program) -> Plan:
                 add(CONV, value, (len(shapes) - 1,) if op.taps > 1 else reads, filled, op.shift, *op.bounds)
                 weights.append(_packed(program, op, [shapes[read][1] for read in reads]))
                 filled += len(weights[-1])
+                runs += _runs(program, op, weights[-1])
     places, fixed, per_block = _place(shapes, made_in, read_in)
     return Plan(
         np.array(passes),
@@ -88,6 +105,7 @@ def plan(program: Program) -> Plan:
         places,
         np.array(sources),
         np.concatenate(weights),
+        np.array(runs, np.uint32),
         fixed,
         per_block,
     )
@@ -138,3 +156,34 @@ def _packed(program: Program, op: Conv, zeros: list[int]) -> np.ndarray:
     words = np.ascontiguousarray(matrix.T).view(np.int32)  # [outputs, words of input]
     table = np.column_stack([np.pad(offset, (0, spare)), words])
     return table.reshape(-1, 4, table.shape[1]).transpose(0, 2, 1).ravel()
+
+
+def _runs(program: Program, op: Conv, packed: np.ndarray) -> list[int]:
+    """Cut the words of input into runs whose sums fit 16 bits whatever the input, if `dot` needs that."""
+    sources = [program.ops[source] for source in op.sources] * op.taps
+    is_bits = [
+        isinstance(source, Earlier) or (isinstance(source, Input) and source.bits) for source in sources
+    ]
+    tops = np.repeat(np.where(is_bits, ONE, UNSIGNED[1]), [_words(source) for source in sources])
+    pairs = packed.view(np.int8).reshape(-1, 1 + len(tops), 8, 2)[:, 1:].copy()
+    return _cut(pairs, tops) if HALVES else [len(tops)] * len(pairs)
+
+
+@compiled
+def _cut(pairs: np.ndarray, tops: np.ndarray) -> list[int]:
+    ends, reach, own = [], np.zeros(16, np.int64), np.zeros(16, np.int64)  # upwards and downwards for 8 sums
+    for quad in range(len(pairs)):
+        reach[:] = 0
+        for word in range(len(tops)):
+            fits = True
+            for k in range(16):
+                a, b = pairs[quad, word, k >> 1, 0], pairs[quad, word, k >> 1, 1]
+                sign = 1 - 2 * (k & 1)
+                own[k] = tops[word] * (max(sign * a, 0) + max(sign * b, 0))
+                fits &= reach[k] + own[k] < 1 << 15
+            if not fits:
+                ends.append(word)
+            for k in range(16):
+                reach[k] = reach[k] * fits + own[k]
+        ends.append(len(tops))
+    return ends

@@ -32,6 +32,8 @@ def _vector_path() -> str:
 
 PATH = _vector_path()
 TILE = 64 if PATH == "avx512vnni" else 16  # nodes whose sums for four channels fit the registers
+# Without an instruction that adds four products, `dot` is twice as quick if it keeps two 16-bit sums a lane.
+HALVES = PATH in ("avx2", "plain")
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type = np.int32) -> np.ndarray:
@@ -261,36 +263,69 @@ def _native_dot(builder: Any, path: str, sums: Any, inputs: Any, weights: Any) -
     halves = ir.VectorType(I16, 2 * lanes)
     if path == "avx2":
         pairs = _call(builder, "llvm.x86.avx2.pmadd.ub.sw", halves, *as_bytes)
-        return builder.add(
-            sums, _call(builder, "llvm.x86.avx2.pmadd.wd", sums.type, pairs, halves([1] * 2 * lanes))
-        )
+        return builder.bitcast(builder.add(builder.bitcast(sums, halves), pairs), sums.type)
     x, w = (builder.bitcast(operand, halves) for operand in (inputs, weights))
-    eight, sixteen = halves([8] * 2 * lanes), sums.type([16] * lanes)
+    eight = halves([8] * 2 * lanes)
     even = builder.mul(builder.and_(x, halves([255] * 2 * lanes)), builder.ashr(builder.shl(w, eight), eight))
     odd = builder.mul(builder.lshr(x, eight), builder.ashr(w, eight))
-    pairs = builder.bitcast(builder.add(even, odd), sums.type)
-    low, high = builder.ashr(builder.shl(pairs, sixteen), sixteen), builder.ashr(pairs, sixteen)
-    return builder.add(sums, builder.add(low, high))
+    return builder.bitcast(builder.add(builder.bitcast(sums, halves), builder.add(even, odd)), sums.type)
 
 
-def build_dot(builder: Any, path: str, sums: Any, inputs: Any, word: Any) -> Any:
-    """The IR of `dot` on a vector path: one instruction for each native register, joined again."""
-    lanes = {"avx512vnni": 16, "avxvnni": 8, "avx2": 8}.get(path, 4)
-    weights, parts = _repeat(builder, word, lanes), []
-    for start in range(0, sums.type.count, lanes):
+def _by_register(builder: Any, path: str, native: Callable[..., Any], *vectors: Any) -> Any:
+    """Apply `native` to each of a path's registers in turn, and join the results again."""
+    lanes, parts = {"avx512vnni": 16, "avxvnni": 8, "avx2": 8}.get(path, 4), []
+    for start in range(0, vectors[0].type.count, lanes):
         own = _indices(range(start, start + lanes))
-        operands = [builder.shuffle_vector(operand, operand, own) for operand in (sums, inputs)]
-        parts.append(_native_dot(builder, path, operands[0], operands[1], weights))
+        parts.append(native(builder, *(builder.shuffle_vector(vector, vector, own) for vector in vectors)))
     while len(parts) > 1:
         both = _indices(range(2 * parts[0].type.count))
         parts = [builder.shuffle_vector(a, b, both) for a, b in zip(parts[::2], parts[1::2], strict=True)]
     return parts[0]
 
 
+def build_dot(builder: Any, path: str, sums: Any, inputs: Any, word: Any) -> Any:
+    """The IR of `dot` on a vector path."""
+
+    def native(builder: Any, sums: Any, inputs: Any) -> Any:
+        return _native_dot(builder, path, sums, inputs, _repeat(builder, word, sums.type.count))
+
+    return _by_register(builder, path, native, sums, inputs)
+
+
 @intrinsic
 def dot(_: Any, sums: Any, inputs: Any, word: Any) -> Any:
-    """Add to each lane the product of its four bytes (0 to 127) with the four signed bytes of `word`."""
+    """Add to each lane the product of its four bytes (0 to 127) with the four signed bytes of `word`.
+
+    A run of these starts from `opened(sums)` and ends with `closed`. With HALVES, the run's products of the
+    lower two bytes must add up to 16 bits at most, and so must those of the upper two.
+    """
     return sums(sums, inputs, types.int32), lambda _, builder, __, values: build_dot(builder, PATH, *values)
+
+
+@intrinsic
+def _both_halves(_: Any, vector: Any) -> Any:
+    """The sum of each lane's two signed halves."""
+
+    def native(builder: Any, run: Any) -> Any:
+        if PATH == "avx2":
+            halves = ir.VectorType(I16, 16)
+            return _call(
+                builder, "llvm.x86.avx2.pmadd.wd", run.type, builder.bitcast(run, halves), halves([1] * 16)
+            )
+        sixteen = run.type([16] * run.type.count)
+        return builder.add(builder.ashr(builder.shl(run, sixteen), sixteen), builder.ashr(run, sixteen))
+
+    return vector(vector), lambda _, builder, __, values: _by_register(builder, PATH, native, *values)
+
+
+@inlined
+def opened(sums: Any) -> Any:
+    return sums & 0 if HALVES else sums
+
+
+@inlined
+def closed(sums: Any, run: Any) -> Any:
+    return sums + _both_halves(run) if HALVES else run
 
 
 @inlined
