@@ -8,7 +8,7 @@ setup: .venv/ready
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
-	$(BIN)/python -m compileall -q hybridinr_jax hybridinr_jax/kernels/ hybridinr_jax/configs/
+	$(BIN)/python -m compileall -q hybridinr_jax kernels configs
 	touch $@
 
 test: setup

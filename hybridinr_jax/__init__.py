@@ -1,6 +1,7 @@
 """HybridINR: a lossless point cloud codec. docs/python-api.md describes these names."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hybridinr_jax import forks as forks  # It must watch every fork from now on.
@@ -23,6 +24,10 @@ __all__ = [
     "save",
     "verify",
 ]
+
+if not Path(__file__).with_name("kernels").is_dir():
+    # A clone without symbolic links, as Git makes on Windows: `kernels` and `configs` are one folder up.
+    __path__.append(str(Path(__file__).parent.parent))
 
 
 def __getattr__(name: str) -> Any:

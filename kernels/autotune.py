@@ -1,7 +1,6 @@
 """Time the implementations of one job against each other on this machine. A wrong one never wins."""
 
 import math
-import os
 import timeit
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hybridinr_jax.kernels import accelerator
 from hybridinr_jax.kernels.hashing import kernel_map
 from hybridinr_jax.kernels.known_answer import Backend, Definition, Question
+from hybridinr_jax.kernels.processor import all_cores
 from hybridinr_jax.kernels.program import Program
 from hybridinr_jax.kernels.sparse_conv import TAPS, Convolution, sparse_conv
 
@@ -37,7 +38,7 @@ def decoding_seconds(program: Program, backend: Backend, nodes: int) -> float:
 
 def quickest_backend(program: Program, backends: dict[str, Backend]) -> str:
     def cost(name: str) -> float:
-        sharers = (os.cpu_count() or 1) if name == "cpu" else 1  # every core codes a frame of its own
+        sharers = all_cores() if name == "cpu" else 1  # every core codes a frame of its own
         return _or_never(lambda: decoding_seconds(program, backends[name], NODES)) / sharers
 
     return min(backends, key=cost, default="cpu")
@@ -57,13 +58,13 @@ def conv_arguments(nodes: int, width: int) -> tuple[jax.Array, jax.Array, jax.Ar
     return jnp.asarray(features, jnp.float32), jnp.asarray(weight, jnp.float32), neighbours
 
 
+def both_ways(convolution: Convolution, x: jax.Array, weight: jax.Array, taps: jax.Array) -> tuple:
+    sums, backward = jax.vjp(lambda x, weight: convolution(x, weight, taps), x, weight)
+    return sums, *backward(jnp.sign(sums))
+
+
 def conv_seconds(convolution: Convolution, nodes: int, width: int) -> tuple[float, float]:
     """Forward, and forward with backward. Infinite if the results are not XLA's."""
-
-    def both_ways(convolution: Convolution, x: jax.Array, weight: jax.Array, taps: jax.Array) -> tuple:
-        sums, backward = jax.vjp(lambda x, weight: convolution(x, weight, taps), x, weight)
-        return sums, *backward(jnp.sign(sums))
-
     arguments = conv_arguments(nodes, width)
     forward, both = jax.jit(convolution), jax.jit(both_ways, static_argnums=0)
     if not all(map(np.array_equal, both(convolution, *arguments), both(sparse_conv, *arguments))):
@@ -71,19 +72,29 @@ def conv_seconds(convolution: Convolution, nodes: int, width: int) -> tuple[floa
     return seconds(lambda: forward(*arguments)), seconds(lambda: both(convolution, *arguments))
 
 
-@cache
-def quickest_conv() -> Convolution:
-    """The sparse convolution to train with. Several devices take XLA's, since JAX cannot shard a kernel."""
-    if jax.default_backend() == "cpu" or jax.device_count() > 1:
+def conv_of(backend: str) -> Convolution:
+    if backend == "xla":
         return sparse_conv
     from hybridinr_jax.kernels import pallas_conv
 
-    def cost(convolution: Convolution) -> float:
-        return _or_never(lambda: conv_seconds(convolution, NODES, WIDTH)[1])
+    return pallas_conv.sparse_conv(pallas_conv.Target.here())
 
-    rivals = sparse_conv, pallas_conv.sparse_conv(pallas_conv.Target.here())
+
+def quickest_conv() -> Convolution:
+    """The sparse convolution to train with."""
+    return conv_of(accelerator.assumed_backend.get() or _conv_winner())
+
+
+@cache
+def _conv_winner() -> str:
+    if accelerator.platform() == "cpu" or jax.device_count() > 1:  # JAX cannot shard a kernel.
+        return "xla"
+
+    def cost(backend: str) -> float:
+        return _or_never(lambda: conv_seconds(conv_of(backend), NODES, WIDTH)[1])
+
     with ThreadPoolExecutor(1) as outside:  # the caller is being traced, and another thread is not
-        return outside.submit(lambda: min(rivals, key=cost)).result()
+        return outside.submit(lambda: min("xla", "pallas", key=cost)).result()
 
 
 def _or_never(measure: Callable[[], float]) -> float:

@@ -13,7 +13,9 @@ from typing import Any
 import platformdirs
 import xxhash
 
-PACKAGE = Path(__file__).parent.parent
+import hybridinr_jax
+from hybridinr_jax.kernels.processor import has_arm_dot_product
+
 DIGEST_BYTES = 16
 _IMPORT = re.compile(r"^from hybridinr_jax\.([\w.]+) import (\([^)]*|.*)", re.MULTILINE)
 
@@ -61,13 +63,17 @@ def source_hash(*modules: str) -> str:
 @cache
 def _source(module: str) -> tuple[bytes, list[str]]:
     """A module's digest, and what it imports. Of a package, that is the modules that are named."""
-    path = PACKAGE.joinpath(*module.split(".")).with_suffix(".py")
-    text = path.read_text("utf-8") if path.is_file() else ""
+    files = (place.with_suffix(".py") for place in _places(module))
+    text = next((file.read_text("utf-8") for file in files if file.is_file()), "")
     imported = []
     for origin, names in _IMPORT.findall(text):
-        is_package = PACKAGE.joinpath(*origin.split(".")).is_dir()
+        is_package = any(place.is_dir() for place in _places(origin))
         imported += [f"{origin}.{name}" for name in re.findall(r"\w+", names)] if is_package else [origin]
     return xxhash.xxh3_64_digest(text.encode()), imported
+
+
+def _places(module: str) -> list[Path]:
+    return [Path(folder, *module.split(".")) for folder in hybridinr_jax.__path__]
 
 
 class _CheckedCache:
@@ -89,7 +95,8 @@ class _CheckedCache:
         import numpy
 
         versions = sys.version, numba.__version__, llvmlite.__version__, numpy.__version__
-        key = self._identity, signature, codegen.magic_tuple(), versions, numba.config.BOUNDSCHECK
+        processor = codegen.magic_tuple(), has_arm_dot_product()
+        key = self._identity, signature, processor, versions, numba.config.BOUNDSCHECK
         return cache_folder() / "loops" / xxhash.xxh3_128_hexdigest(repr(key).encode())
 
     def load_overload(self, signature: object, context: Any) -> Any:

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax.experimental import pallas as pl
 
+from hybridinr_jax.kernels import accelerator
 from hybridinr_jax.kernels import sparse_conv as reference
 from hybridinr_jax.kernels.sparse_conv import TAPS, Convolution, differentiable, gather, mirrored
 from hybridinr_jax.kernels.xla import widened
@@ -31,7 +32,7 @@ class Target:
 
     @staticmethod
     def here() -> "Target":
-        platform = jax.default_backend()
+        platform = accelerator.platform()
         return Target(platform) if platform in ("gpu", "tpu") else Target("gpu", interpret=True)
 
     @property

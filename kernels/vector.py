@@ -10,13 +10,14 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
+from llvmlite import binding, ir
+from numba import config, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from hybridinr_jax.kernels.jit import inlined
+from hybridinr_jax.kernels.processor import has_arm_dot_product
 
 LANES = 16
 AHEAD = 24  # nodes between a prefetch and its use
@@ -26,6 +27,8 @@ I8, I16, I32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
 def _vector_path() -> str:
     # Ask Numba and not the CPU, so that NUMBA_CPU_FEATURES forces a path.
     features = set(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
+    if config.CPU_FEATURES is None and has_arm_dot_product():
+        features.add("+dotprod")
     paths = {"+avx512vnni": "avx512vnni", "+avxvnni": "avxvnni", "+avx2": "avx2", "+dotprod": "neon"}
     return next((path for feature, path in paths.items() if feature in features), "plain")
 
@@ -259,7 +262,11 @@ def _native_dot(builder: Any, path: str, sums: Any, inputs: Any, weights: Any) -
     if path.endswith("vnni"):
         return _call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", sums.type, sums, *as_bytes)
     if path == "neon":
-        return _call(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, *as_bytes)
+        # Spelled out, since LLVM refuses its own intrinsic on any processor whose name it does not know.
+        binding.initialize_native_asmparser()
+        signature = ir.FunctionType(sums.type, [sums.type, *(operand.type for operand in as_bytes)])
+        code = ".arch_extension dotprod\nsdot $0.4s, $2.16b, $3.16b"
+        return builder.asm(signature, code, "=w,0,w,w", [sums, *as_bytes], side_effect=False)
     halves = ir.VectorType(I16, 2 * lanes)
     if path == "avx2":
         pairs = _call(builder, "llvm.x86.avx2.pmadd.ub.sw", halves, *as_bytes)

@@ -4,9 +4,12 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from hybridinr_jax.kernels import accelerator
+
 
 def split_along(axis: int | None, size: int = 0) -> NamedSharding:
     """Share an axis of this size among as many devices as divide it. With None, each gets a whole copy."""
+    accelerator.start_jax()
     devices = jax.local_devices()
     count = max(n for n in range(1, len(devices) + 1) if size % n == 0)
     spec = PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, "shares")
@@ -14,4 +17,4 @@ def split_along(axis: int | None, size: int = 0) -> NamedSharding:
 
 
 def is_one_cpu() -> bool:
-    return jax.default_backend() == "cpu" and jax.local_device_count() == 1
+    return accelerator.platform() == "cpu" and jax.local_device_count() == 1

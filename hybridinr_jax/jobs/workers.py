@@ -13,6 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from hybridinr_jax import kernels
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.jobs.cluster import Cluster
+from hybridinr_jax.kernels.processor import all_cores
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -37,10 +38,6 @@ class Runtime:
             raise CodecError(f"no backend is called {self.backend}; choose from {', '.join(BACKENDS)}")
         if self.threads is not None and self.threads < 1:
             raise CodecError("--threads must be 1 or more")
-
-
-def all_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _Task(NamedTuple, Generic[U]):

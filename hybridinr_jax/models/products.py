@@ -5,12 +5,14 @@ import jax.numpy as jnp
 from jax.experimental.layout import Layout, with_layout_constraint
 from llvmlite.binding import get_host_cpu_features
 
+from hybridinr_jax.kernels import accelerator
+
 _ROW_MAJOR = Layout((0, 1))
 _NARROWEST = 8  # XLA has no bfloat16 kernel for a CPU's thinner products
 
 
 def has_bfloat16() -> bool:
-    return jax.default_backend() != "cpu" or bool(get_host_cpu_features().get("avx512bf16"))
+    return accelerator.platform() != "cpu" or bool(get_host_cpu_features().get("avx512bf16"))
 
 
 def multiply(a: jax.Array, b: jax.Array) -> jax.Array:

@@ -1,6 +1,5 @@
 """The batches that pretraining learns from. The seed and the round alone decide them, so a run can resume."""
 
-import os
 from collections.abc import Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import lru_cache
@@ -10,6 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from hybridinr_jax.fitting.signals import signal_of
+from hybridinr_jax.kernels.processor import all_cores
 from hybridinr_jax.kernels.program import Input
 from hybridinr_jax.models.sample import Sample
 from hybridinr_jax.pretraining.data import Corpus, Measurements
@@ -43,7 +43,7 @@ class Supply:
                 raise CancelledError
             return self.corpus.part(self.config.clouds, int(seed), validation)
 
-        with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 2)) as pool:
+        with ThreadPoolExecutor(max(1, all_cores() // 2)) as pool:
             return list(pool.map(one, seeds))
 
     def _draw(self, parts: list[Part], batches: int, seed: list[int]) -> Sample:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sys
 
 import jax
@@ -10,7 +11,7 @@ import pytest
 
 from hybridinr_jax.commands import devices
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.kernels import autotune, backends, cpu, pallas_conv, xla
+from hybridinr_jax.kernels import autotune, backends, cpu, pallas_conv, processor, xla
 from hybridinr_jax.kernels.known_answer import Definition, extreme_program
 from hybridinr_jax.kernels.sparse_conv import sparse_conv
 
@@ -19,7 +20,7 @@ PROGRAM = extreme_program()
 
 @pytest.fixture(autouse=True)
 def forget():
-    remembering = backends.fault_of, backends.warn_of_unused_gpu, autotune.quickest_conv
+    remembering = backends.fault_of, autotune._conv_winner
     for function in remembering:
         function.cache_clear()
     yield
@@ -104,18 +105,14 @@ def test_training_takes_pallas_where_it_wins(monkeypatch, pallas_wins):
     assert autotune.quickest_conv() is (kernels if pallas_wins else sparse_conv)
 
 
-@pytest.mark.parametrize(
-    ("driver", "platforms", "warnings"), [(True, "", 1), (True, "cpu", 0), (False, "", 0)]
-)
-def test_a_gpu_that_jax_cannot_use_is_mentioned_once(
-    monkeypatch, tmp_path, caplog, driver, platforms, warnings
-):
-    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
-    monkeypatch.setattr(backends, "NVIDIA_DRIVER", tmp_path if driver else tmp_path / "none")
-    monkeypatch.setenv("JAX_PLATFORMS", platforms)
-    for _ in range(2):
-        backends.create("xla", PROGRAM)
-    assert sum("cuda12 extra" in message for message in caplog.messages) == warnings
+def test_the_race_counts_only_the_cores_that_the_process_may_use(monkeypatch, tmp_path):
+    monkeypatch.setattr(autotune, "decoding_seconds", lambda _, seconds, __: seconds)
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(processor, "CPU_QUOTA", tmp_path / "cpu.max")
+    for allowed, quota, winner in (16, "max", "cpu"), (4, "max", "xla"), (16, "350000", "xla"):
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _, n=allowed: range(n), raising=False)
+        processor.CPU_QUOTA.write_text(f"{quota} 100000\n")
+        assert autotune.quickest_backend(PROGRAM, {"cpu": 8.0, "xla": 1.0}) == winner
 
 
 def run_devices(monkeypatch, *arguments):

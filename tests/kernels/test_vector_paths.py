@@ -7,10 +7,12 @@ import sys
 
 import pytest
 from llvmlite import binding, ir
+from numba.core.codegen import CPUCodegen
 
 from hybridinr_jax.kernels import vector
+from hybridinr_jax.kernels.processor import has_arm_dot_product
 
-HOST = binding.get_host_cpu_features()
+HOST = binding.get_host_cpu_features() | {"dotprod": has_arm_dot_product()}
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 # A path's triple, the features that force it, and the instruction that it is there for.
 PATHS = {
@@ -45,9 +47,21 @@ def test_a_forced_path_gives_the_same_bytes(path):
     assert ran.stdout.strip() == path, ran.stderr
 
 
+@pytest.mark.parametrize(
+    ("has_it", "forced", "path"), [(True, None, "neon"), (False, None, "plain"), (True, "+neon", "plain")]
+)
+def test_arm_takes_the_dot_product_that_llvm_does_not_list(monkeypatch, has_it, forced, path):
+    monkeypatch.setattr(CPUCodegen, "magic_tuple", lambda _: (ARM, "generic", forced or "+neon,+crc"))
+    monkeypatch.setattr(vector.config, "CPU_FEATURES", forced)
+    monkeypatch.setattr(vector, "has_arm_dot_product", lambda: has_it)
+    assert vector._vector_path() == path
+
+
 @pytest.mark.parametrize("path", PATHS)
 def test_a_path_compiles_to_its_instruction(path):
     triple, features, instruction = PATHS[path]
+    if path == "neon" and not has_arm_dot_product():
+        pytest.skip("llvmlite assembles only for its own processor; tests/machines/arm.sh emulates one")
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     try:
