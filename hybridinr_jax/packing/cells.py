@@ -8,7 +8,7 @@ import numpy as np
 from hybridinr_jax.kernels.jit import compiled
 from hybridinr_jax.packing.bits import read_bits, write_bits
 from hybridinr_jax.packing.grid import read_remainder, write_remainder
-from hybridinr_jax.packing.order import is_sorted
+from hybridinr_jax.packing.order import looks_sorted
 from hybridinr_jax.packing.quantise import Quantised, distinct_values, spaced
 from hybridinr_jax.packing.wire import Reader, Writer
 from hybridinr_jax.signals.occupancy import octree, tail
@@ -16,6 +16,7 @@ from hybridinr_jax.signals.occupancy import octree, tail
 SMALL = 1 << 21  # Whole numbers from zero to below this are their own cells.
 _SCALES_PAST_ISOLATION = 2  # Once points are alone in their cells, finer scales soon hold only noise.
 _MOST_SPREAD = 16  # Cells of its box's largest face for each point of a dense surface, at the very most.
+_STRAY_REACH, _ROWS_A_STRAY = 4, 4096  # in widths of the cloud; and how rare strays must be
 _NOISY_SCALES_KEPT = 4  # So few are not worth cutting from a grid that the data really has.
 
 
@@ -56,10 +57,7 @@ def may_suit_octree(axes: Sequence[np.ndarray] | np.ndarray) -> bool:
     """Could these three columns of indices be a dense surface, or sorted? It looks only at a sample."""
     samples = [np.sort(spaced(axis, 256)) for axis in axes]
     spans = sorted(int(sample[-1 - len(sample) // 50]) - int(sample[len(sample) // 50]) for sample in samples)
-    if spans[1] * spans[2] < _MOST_SPREAD * len(axes[0]):
-        return True
-    run = np.stack([axis[len(axis) // 2 :][:128] for axis in axes], axis=1)
-    return is_sorted(run.astype(np.uint32))
+    return spans[1] * spans[2] < _MOST_SPREAD * len(axes[0]) or looks_sorted(axes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,12 +94,30 @@ def fit_axes(columns: Sequence[Quantised]) -> list[Axis]:
     """Cells of at most 32 bits, about cubic, and no finer than is useful."""
     samples = [np.sort(spaced(column.index, 1024)) for column in columns]
     cores = [sample[[len(sample) // 50, -1 - len(sample) // 50]].tolist() for sample in samples]
+    columns = _without_strays(columns, cores)
     shifts = _useful_shifts(columns, cores)
     if max(shifts) <= _NOISY_SCALES_KEPT and not any(column.grid.binary for column in columns):
         shifts = [0, 0, 0]
     if min(shifts) and any(map(_on_lattice, columns, shifts)):
         shifts = [shift - min(shifts) for shift in shifts]
     return [_fit_axis(*arguments) for arguments in zip(columns, cores, shifts, strict=True)]
+
+
+def _without_strays(columns: Sequence[Quantised], cores: list[list[int]]) -> Sequence[Quantised]:
+    """A few rows far from the rest take the indices of the row before. The remainders hold their values.
+
+    Otherwise one point at -9999 would move every cell, and with them the octree and the order.
+    """
+    rows, reach = len(columns[0].index), _STRAY_REACH * max(high - low + 1 for low, high in cores)
+    strays = np.zeros(rows, bool)
+    for column, (low, high) in zip(columns, cores, strict=True):
+        # Voxels are counted from zero, so any negative one is a stray.
+        least = 0 if 0 <= low <= reach and high < SMALL and column.grid.is_plain else low - reach
+        strays |= (column.index < least) | (column.index > high + reach)
+    if not 0 < np.count_nonzero(strays) <= 1 + rows // _ROWS_A_STRAY or strays.all():
+        return columns
+    before = np.maximum.accumulate(np.where(strays, strays.argmin(), np.arange(rows)))
+    return [Quantised(column.grid, column.index[before], column.values) for column in columns]
 
 
 def _useful_shifts(columns: Sequence[Quantised], cores: list[list[int]]) -> list[int]:

@@ -50,6 +50,11 @@ class Grid:
     table: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     ordered: bool = False  # There is no grid: the index is the float's `ordered_bits`.
 
+    @property
+    def is_plain(self) -> bool:
+        """Is each index the value itself?"""
+        return (self.step, self.origin, self.divisor) == (1, 0, 1) and not (self.binary or self.ordered)
+
     @np.errstate(all="ignore")
     def values(self, index: np.ndarray, dtype: np.dtype) -> np.ndarray:
         if self.ordered:

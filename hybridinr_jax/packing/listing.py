@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
 from hybridinr_jax.packing import scanner
 from hybridinr_jax.packing.columns import AXES, KnownColumns, read_column, write_column
+from hybridinr_jax.packing.grid import Grid
 from hybridinr_jax.packing.learned import Learned, Raster
 from hybridinr_jax.packing.offers import with_networks
 from hybridinr_jax.packing.planner import Choice, Planner
-from hybridinr_jax.packing.quantise import ATTRIBUTE_REPEATS, Quantised, quantise, without_raw_bits
-from hybridinr_jax.packing.quick.choosing import Chooser
+from hybridinr_jax.packing.quantise import ATTRIBUTE_REPEATS, Quantised, quantise, recurring, without_raw_bits
+from hybridinr_jax.packing.quick.choosing import Chooser, cheaper_by_rank, plain_plan
+from hybridinr_jax.packing.quick.groups import NOTHING
 from hybridinr_jax.packing.types import Effort, Mode, Parts, Tile
 from hybridinr_jax.packing.wire import Reader, Writer, check
 from hybridinr_jax.signals.values.table import Search
@@ -60,18 +63,38 @@ def _header(rows: int, first: Sequence[int]) -> bytes:
     return bytes(out)
 
 
-def plan_list(names: Sequence[str], columns: Sequence[Quantised], mode: Mode) -> PlannedList:
-    """The positions and what leads them: as the file has them, with their beams as a hint, or by time."""
+@dataclass(frozen=True, eq=False)
+class QuickList:
+    """A list by the quick methods, which take no longer to write than to plan."""
+
+    tile: Tile
+
+    @property
+    def position_bytes(self) -> float:
+        return len(self.tile.parts.positions)
+
+    def write(self, effort: Effort, raster: Raster | None = None) -> Tile:
+        return self.tile
+
+
+def plan_list(
+    names: Sequence[str], columns: Sequence[Quantised], mode: Mode, effort: Effort
+) -> PlannedList | QuickList:
+    """The positions and what leads them: as the file has them, by rank, with a hint of beams, or by time."""
+    if effort.quick:
+        return QuickList(_list_quickly(names, columns))
     if names[0]:
-        planner = Planner(columns)
+        planner = Planner(columns, names=names)
         return PlannedList(planner, [planner.plan_leading(axis) for axis in range(AXES)], names)
     leading, values = scanner.leading_columns(names), [column.values for column in columns]
     ways = [(columns, leading)]
+    if any(ranked := [recurring(axis) for axis in columns[:AXES]]):
+        ways.append(([own or axis for own, axis in zip_longest(ranked, columns)], leading))
     if (beams := scanner.beams(values[:AXES])) is not None:
         ways.append(([*columns, quantise(beams, ATTRIBUTE_REPEATS)], [*leading, len(columns)]))
     if mode.any_order and (rows := scanner.by_time(names, values)) is not None:
         ways.append(([column.take(rows) for column in columns], leading))
-    planners = ((Planner(columns), first) for columns, first in ways)
+    planners = ((Planner(columns, names=names), first) for columns, first in ways)
     plans = (PlannedList(planner, planner.plan_positions(first), names) for planner, first in planners)
     return min(plans, key=lambda plan: sum(choice.size for choice in plan.first))
 
@@ -84,19 +107,29 @@ def pack_list(
     raster: Raster | None = None,
 ) -> Tile:
     """Columns 0 to 2 are the positions. If they have names, a sensor measured them, and they go first."""
-    if effort.quick:
-        return Tile(None, _list_quickly(names, columns), len(columns[0].values))
-    return plan_list(names, columns, mode).write(effort, raster)
+    return plan_list(names, columns, mode, effort).write(effort, raster)
 
 
-def _list_quickly(names: Sequence[str], columns: Sequence[Quantised]) -> Parts:
+def _list_quickly(names: Sequence[str], columns: Sequence[Quantised]) -> Tile:
     columns = [without_raw_bits(column) for column in columns]
+    if not names[0]:
+        columns[:AXES] = map(cheaper_by_rank, columns[:AXES])
     table, positions, attributes = KnownColumns(len(columns[0].values)), Writer(), Writer()
     chooser = Chooser(table, names, columns)
     for column in dict.fromkeys([*chooser.first, *range(len(columns))]):
         out = positions if column < AXES else attributes
         write_column(out, table, column, columns[column], chooser.plan(column))
-    return Parts(_header(table.rows, chooser.first), bytes(positions), b"", bytes(attributes))
+    header = _header(table.rows, chooser.first)
+    return Tile(None, Parts(header, bytes(positions), b"", bytes(attributes)), table.rows)
+
+
+def plain_list(columns: Sequence[np.ndarray]) -> Tile:
+    """For so few rows that any search would take longer than all the rest of their file's coding."""
+    table, positions, attributes = KnownColumns(len(columns[0])), Writer(), Writer()
+    for column, values in enumerate(columns):
+        quantised = Quantised(Grid(), NOTHING, values)
+        write_column(positions if column < AXES else attributes, table, column, quantised, plain_plan(values))
+    return Tile(None, Parts(_header(table.rows, ()), bytes(positions), b"", bytes(attributes)), table.rows)
 
 
 def unpack_list(

@@ -5,6 +5,7 @@ unnamed, which is always zero for sorted rows, near the last rank for coherent o
 nothing on shuffled ones.
 """
 
+from collections.abc import Sequence
 from itertools import permutations
 
 import numpy as np
@@ -32,8 +33,10 @@ def _disorder(cells: np.ndarray, sort: int) -> float:
     return np.log2(1 + np.abs(np.diff(_sorted_rows(cells, sort)) - 1)).sum()
 
 
-def is_sorted(cells: np.ndarray) -> bool:
-    """Are the uint32 `cells` [n, 3] in one of the common orders?"""
+def looks_sorted(axes: Sequence[np.ndarray] | np.ndarray) -> bool:
+    """Is a short run of these three columns of indices in one of the common orders?"""
+    run = np.stack([axis[len(axis) // 2 :][:128] for axis in axes], axis=1).astype(np.int64)
+    cells = (run - run.min(axis=0).clip(max=0)).astype(np.uint32)
     return any(not _disorder(cells, sort) for sort in range(len(SORTS)))
 
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations
+from itertools import islice, permutations
 
 import numpy as np
 
-from hybridinr_jax.packing import neighbours, predictor
+from hybridinr_jax.packing import neighbours, predictor, scanner
 from hybridinr_jax.packing.columns import AXES, NONE, KnownColumns, Method, Plan, write_column
 from hybridinr_jax.packing.grid import is_constant, write_remainder
-from hybridinr_jax.packing.quantise import Quantised, spaced
+from hybridinr_jax.packing.quantise import Quantised, spaced, without_raw_bits
+from hybridinr_jax.packing.quick.choosing import FEW_ROWS, clock_plan, exact_plans, fits_successors
 from hybridinr_jax.packing.side_information import GUIDES, Known
 from hybridinr_jax.packing.wire import Writer
 
@@ -18,6 +19,10 @@ _CATEGORIES = 256
 _MOST_CANDIDATES = 64  # Guides are sought among so many of the latest columns.
 _LAGS = (*range(1, 17), 20, 32, 40, 48, 64, 128)
 _GUIDANCE = 1 / 16  # The bytes a row that a leading column may cost, so as to guide the axes.
+_FREE_BITS = 0.02  # A column that a quick method codes in so few bits a row needs no more trials.
+_SAMPLE_BIAS = (
+    0.75  # The model keeps learning, so it takes as little as this share of what a sample suggests.
+)
 _QUICK_ROWS = 1 << 14  # With fewer, the headers of its arrays cost more than the quick method saves.
 _TOUCHING = 0.9  # The share of rows that must touch an earlier one, for the quick method to do well.
 
@@ -87,8 +92,12 @@ def write_quickly(
 class Planner:
     """Plans one column after another. `table` holds those that are given or planned."""
 
-    def __init__(self, columns: Sequence[Quantised], table: KnownColumns | None = None) -> None:
-        self.columns, self.table = columns, table or KnownColumns(len(columns[0].values))
+    def __init__(
+        self, columns: Sequence[Quantised], table: KnownColumns | None = None, names: Sequence[str] = ()
+    ) -> None:
+        """`names` tell beams and clocks. A clock may get another grid, in `self.columns`."""
+        self.columns, self.table = list(columns), table or KnownColumns(len(columns[0].values))
+        self._keys, self._clocks = scanner.key_columns(names), scanner.clock_columns(names)
         self.sample = _sample(self.table.rows)
         self._traits: dict[tuple[int, Plan], np.ndarray] = {}
         # How far each kind of earlier row usually is. The plain chain needs no second row, hence the half.
@@ -132,6 +141,10 @@ class Planner:
         other = _unpredicted(column, self.columns[column], self.sample)
         if other.plan.method == Method.CONSTANT:
             return self._assume(other)
+        quick, regridded = self._by_habit(column)
+        if quick and 8 * quick.size < _FREE_BITS * self.table.rows:
+            self.columns[column] = regridded
+            return self._assume(quick)
         plans = [self._chain, Plan(Method.CHAIN, 1), *[Plan(Method.NEAREST)] * (len(self.table.axes) >= 2)]
         informed = [self._informed(column, plan) for plan in dict.fromkeys(plans)]
         best = min(
@@ -141,9 +154,28 @@ class Planner:
             if best.plan.memory == memory + 1:
                 best = min(best, self._try(column, replace(best.plan, memory=memory)), key=_size)
         best = replace(best, size=best.size + self.remainder(column))
+        if quick and quick.size < min(_SAMPLE_BIAS * best.size, other.size + worth):
+            self.columns[column] = regridded
+            return self._assume(quick)
         # The model is slower than the libraries, so it must gain more the more columns there are.
         margin = 1 + min(max(len(self.columns), 10), 100) / 1000
         return self._assume(best if best.size * margin < other.size + worth else other)
+
+    def _by_habit(self, column: int) -> tuple[Choice | None, Quantised]:
+        """The best quick method for a column that repeats itself or another, and its form for that."""
+        quantised, keys = self.columns[column], [key for key in self._keys if key in self.table.known]
+        if self.table.rows < FEW_ROWS:
+            return None, quantised
+        first_key, trials = keys[0] if keys else NONE, []
+        ways = [(plan, quantised) for plan in islice(exact_plans(self.table, quantised, keys), 2)]
+        if column in self._clocks:
+            ways.append((clock_plan(exact := without_raw_bits(quantised), first_key), exact))
+        elif column in self._keys and fits_successors(quantised):
+            ways.append((Plan(Method.SUCCESSOR, key=first_key), quantised))
+        for plan, own in ways:
+            write_column(out := Writer(), table := self.table.copy(), column, own, plan)
+            trials.append((Choice(column, plan, len(out), table.known[column]), own))
+        return min(trials, key=lambda trial: trial[0].size, default=(None, quantised))
 
     def _assume(self, choice: Choice) -> Choice:
         self.table.add(choice.column, self.columns[choice.column].values, choice.known)

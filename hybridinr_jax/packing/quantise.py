@@ -11,6 +11,7 @@ from hybridinr_jax.packing.grid import Grid, bits_of, is_constant, ordered_bits
 # How often values on no grid must recur to be coded by rank. Ranks distort space, so axes need more.
 AXIS_REPEATS, ATTRIBUTE_REPEATS = 32, 4
 _SAMPLE = 512
+_WIDE_GAP = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +60,7 @@ def quantise(values: np.ndarray, repeats: int, step: float | None = None) -> Qua
     places = _index(grid, distinct)
     gappy = len(distinct) > 8 and np.median(spaced(np.diff(places), _SAMPLE)) >= 2
     if 1 < len(distinct) <= len(values) // (repeats if grid.binary else 32) and (gappy or grid.binary):
-        ranks = _ranks(distinct, values)
-        return Quantised(Grid(step=0, table=bits_of(distinct).astype(np.int64)), ranks, values)
+        return _by_rank(distinct, values)
     if len(distinct) and not grid.binary and values.dtype.kind == "f":
         grid = _with_table(grid, distinct, places, len(values))
     return Quantised(grid, _index(grid, values), values)
@@ -75,12 +75,25 @@ def without_raw_bits(column: Quantised) -> Quantised:
     return Quantised(grid, ordered_bits(grid.narrowed(column.values)), column.values)
 
 
-def _ranks(distinct: np.ndarray, values: np.ndarray) -> np.ndarray:
+def recurring(column: Quantised) -> Quantised | None:
+    """The column by rank, if its values recur and lie far apart, as the heights of a symmetrical shape do."""
+    sample = spaced(column.index, 4096)
+    gaps = np.diff(distinct_values(sample))
+    if not 8 < len(gaps) < 0.9 * len(sample) or np.median(gaps) < _WIDE_GAP:
+        return None
+    distinct = distinct_values(column.values)
+    distinct = distinct[np.isfinite(distinct)]
+    return _by_rank(distinct, column.values) if 0 < len(distinct) <= len(column.values) // 3 else None
+
+
+def _by_rank(distinct: np.ndarray, values: np.ndarray) -> Quantised:
     if values.itemsize > 2:
-        return np.searchsorted(distinct, values).clip(max=len(distinct) - 1)
-    table = np.zeros(1 << 16, np.int64)  # Far quicker than a search.
-    table[distinct.astype(np.uint16)] = np.arange(len(distinct))
-    return table.take(values.astype(np.uint16))
+        ranks = np.searchsorted(distinct, values).clip(max=len(distinct) - 1)
+    else:  # A table is far quicker than a search.
+        table = np.zeros(1 << 16, np.int64)
+        table[distinct.astype(np.uint16)] = np.arange(len(distinct))
+        ranks = table.take(values.astype(np.uint16))
+    return Quantised(Grid(step=0, table=bits_of(distinct).astype(np.int64)), ranks, values)
 
 
 def _index(grid: Grid, values: np.ndarray) -> np.ndarray:

@@ -11,11 +11,12 @@ from hybridinr_jax.packing.cells import estimated_bytes, fit_axes, may_suit_octr
 from hybridinr_jax.packing.columns import AXES, KnownColumns, Plan, read_column, write_column
 from hybridinr_jax.packing.grid import Grid
 from hybridinr_jax.packing.learned import Learned
-from hybridinr_jax.packing.listing import pack_list, plan_list, unpack_list
+from hybridinr_jax.packing.listing import pack_list, plain_list, plan_list, unpack_list
 from hybridinr_jax.packing.offers import with_networks
-from hybridinr_jax.packing.order import read_order, write_order
+from hybridinr_jax.packing.order import looks_sorted, read_order, write_order
 from hybridinr_jax.packing.planner import Planner, write_quickly
 from hybridinr_jax.packing.quantise import ATTRIBUTE_REPEATS, AXIS_REPEATS, Quantised, quantise
+from hybridinr_jax.packing.quick.choosing import FEW_ROWS, Chooser
 from hybridinr_jax.packing.rows import (
     often_repeats,
     read_repeats,
@@ -30,7 +31,9 @@ from hybridinr_jax.packing.wire import Reader, Writer, check
 from hybridinr_jax.signals.occupancy import octree
 from hybridinr_jax.signals.values.table import Search
 
-_OCTREE_MARGIN = 1.03  # Both sizes are estimates, and a list decodes faster, so it gets the near ties.
+_OCTREE_MARGIN = 1.03  # An octree's size is an estimate, and a list decodes faster, so it gets the near ties.
+_SORTED_MARGIN = 0.8  # A sorted cloud suits the networks, so a list must win clearly.
+_CLEAR_WIN = 0.7  # An octree this much smaller than a list's plan spares the writing of the list.
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,28 +42,22 @@ class _Spatial:
 
     tree: octree.Octree
     parts: Parts
-    axes: Sequence[Quantised]
+    axes: Sequence[Quantised]  # empty if the octree says all
     rows: np.ndarray | slice  # of the cloud, in the order that they will come back in
+    is_sorted: bool  # the cloud, as it was given
 
     @property
     def is_dense(self) -> bool:
         return self.tree.nodes < self.tree.points
 
-    def needs_no_trial(self, mode: Mode) -> bool:
-        """Is this a dense surface in a cheap order, a sorted file or a bare set? Those suit the networks."""
-        if self.is_dense:
-            return len(self.parts.order) < 16 + self.tree.points // 4
-        return mode.geometry_only or (
-            not mode.any_order and len(self.parts.order) < 16 + self.tree.points // 64
-        )
-
     @property
-    def size(self) -> float:
-        return _size(self.tile())
+    def needs_no_trial(self) -> bool:
+        """Is this a dense surface in a cheap order?"""
+        return self.is_dense and len(self.parts.order) < 16 + self.tree.points // 4
 
     def tile(self, attributes: bytes = b"", offered: Sequence[Offered] = ()) -> Tile:
-        parts = self.parts._replace(attributes=attributes)
-        return Tile(self.tree, parts, len(self.axes[0].index), offered=tuple(offered))
+        rows = len(self.axes[0].index) if self.axes else self.tree.points
+        return Tile(self.tree, self.parts._replace(attributes=attributes), rows, offered=tuple(offered))
 
 
 def _size(tile: Tile) -> float:
@@ -71,32 +68,25 @@ def _size(tile: Tile) -> float:
 def pack_tile(cloud: Cloud, mode: Mode, effort: Effort) -> Tile:
     """`mode.any_order` must be set wherever the order may go, as with `geometry_only`."""
     hurried = effort.quick and not mode.any_order
-    cells = small_cells(cloud.positions, signed_zero=not mode.geometry_only)
+    if hurried and len(cloud) < FEW_ROWS:
+        return plain_list([column for _, column in to_columns(cloud)])
+    cells, spatial = small_cells(cloud.positions, signed_zero=not mode.geometry_only), None
     if cells is not None and (not hurried or may_suit_octree(cells.T)):
-        tree = octree.build(cells)
-        if not cloud.attributes and _says_all(tree, cells, mode):
-            return Tile(tree, Parts(), tree.points, None)
-        spatial = _as_cells(cloud, tree, cells, mode)
-        if spatial.needs_no_trial(mode):
-            return _with_attributes(
-                spatial, [name for name, _ in to_columns(cloud)], quantised_attributes(cloud), effort
-            )
-    if hurried:
-        return _without_trials(cloud, mode, effort)
-    if mode.geometry_only:
-        return _smallest(distinct_positions(cloud), mode, effort)
-    tile = _smallest(cloud, mode, effort)
-    if often_repeats(cloud):
+        spatial = _as_cells(cloud, cells, mode)
+        if spatial.needs_no_trial:
+            names = [name for name, _ in to_columns(cloud)]
+            return _with_attributes(spatial, names, quantised_attributes(cloud), effort)
+        if not (spatial.is_sorted or mode.geometry_only):
+            spatial = None  # A coarser grid may do better.
+    if mode.geometry_only and not (spatial and spatial.tree.points == len(cloud)):
+        cloud = distinct_positions(cloud)
+    tile = _smallest(cloud, mode, effort, spatial)
+    if not (effort.quick or mode.geometry_only or spatial) and often_repeats(cloud):
         repeats = Writer()
         once = _smallest(write_repeats(repeats, cloud), replace(mode, any_order=False), effort)
         parts = once.parts._replace(order=once.parts.order + bytes(repeats))
         tile = min(tile, replace(once, parts=parts, rows=len(cloud)), key=_size)
     return tile
-
-
-def _says_all(tree: octree.Octree, cells: np.ndarray, mode: Mode) -> bool:
-    distinct = tree.points == len(cells)
-    return mode.geometry_only or (distinct and (mode.any_order or np.array_equal(tree.cells(), cells)))
 
 
 def distinct_positions(cloud: Cloud) -> Cloud:
@@ -111,51 +101,75 @@ def quantised_attributes(cloud: Cloud) -> list[Quantised]:
     return [quantise(np.array(column), ATTRIBUTE_REPEATS) for _, column in to_columns(cloud)[AXES:]]
 
 
-def _as_cells(cloud: Cloud, tree: octree.Octree, cells: np.ndarray, mode: Mode) -> _Spatial:
-    rows = octree.morton_order(cells) if mode.any_order else slice(None)
-    cells, order = cells[rows], Writer()
-    write_order(order, cells, tree.points)
-    axes = [Quantised(Grid(), cells[:, axis], cloud.positions[rows, axis]) for axis in range(AXES)]
-    return _Spatial(tree, Parts(order=bytes(order)), axes, rows)
+def _as_cells(cloud: Cloud, cells: np.ndarray, mode: Mode) -> _Spatial:
+    tree = octree.build(cells)
+    if not cloud.attributes and _says_all(tree, cells, mode):
+        return _Spatial(tree, Parts(), (), slice(None), tree.nodes < tree.points or looks_sorted(cells.T))
+    rows, order, is_sorted = _ordering(cells, tree, mode, bool(cloud.attributes))
+    axes = [Quantised(Grid(), cells[rows, axis], cloud.positions[rows, axis]) for axis in range(AXES)]
+    return _Spatial(tree, Parts(order=order), axes, rows, is_sorted)
 
 
-def _on_grids(columns: Sequence[Quantised], mode: Mode) -> _Spatial:
+def _says_all(tree: octree.Octree, cells: np.ndarray, mode: Mode) -> bool:
+    distinct = tree.points == len(cells)
+    return mode.geometry_only or (distinct and (mode.any_order or np.array_equal(tree.cells(), cells)))
+
+
+def _on_grids(columns: Sequence[Quantised], mode: Mode, has_attributes: bool) -> _Spatial:
     axes = fit_axes(columns)
     cells = np.stack([axis.cells() for axis in axes], axis=1)
-    rows = octree.morton_order(cells) if mode.any_order else slice(None)
+    positions, tree = Writer(), octree.build(cells)
+    rows, order, is_sorted = _ordering(cells, tree, mode, has_attributes)
     axes = [replace(axis, column=axis.column.take(rows)) for axis in axes]
-    positions, order, tree = Writer(), Writer(), octree.build(cells)
     for axis in axes:
         axis.write(positions)
-    write_order(order, cells[rows], tree.points)
-    return _Spatial(tree, Parts(b"", bytes(positions), bytes(order)), [axis.column for axis in axes], rows)
+    return _Spatial(
+        tree, Parts(b"", bytes(positions), order), [axis.column for axis in axes], rows, is_sorted
+    )
 
 
-def _without_trials(cloud: Cloud, mode: Mode, effort: Effort) -> Tile:
-    """An octree only for what is plainly dense or sorted, and otherwise a list."""
+def _ordering(
+    cells: np.ndarray, tree: octree.Octree, mode: Mode, has_attributes: bool
+) -> tuple[np.ndarray | slice, bytes, bool]:
+    """The rows as they will come back, the bytes that say so, and whether the cloud was sorted.
+
+    An order that is free is kept even if it may go, as the attributes could cost more in another.
+    """
+    is_sorted = mode.any_order and looks_sorted(cells.T)
+    if not mode.any_order or (is_sorted and has_attributes):
+        write_order(kept := Writer(), cells, tree.points)
+        is_sorted = len(kept) < 16 + tree.points // 64
+        if is_sorted or not mode.any_order:
+            return slice(None), bytes(kept), is_sorted
+    rows = octree.morton_order(cells)
+    write_order(order := Writer(), cells[rows], tree.points)
+    return rows, bytes(order), is_sorted
+
+
+def _smallest(cloud: Cloud, mode: Mode, effort: Effort, spatial: _Spatial | None = None) -> Tile:
     names, values = zip(*to_columns(cloud), strict=True)
     axes = [quantise(np.array(axis), AXIS_REPEATS, mode.step) for axis in values[:AXES]]
-    attributes = quantised_attributes(cloud)
-    if not any(axis.grid.binary for axis in axes) and may_suit_octree([axis.index for axis in axes]):
-        spatial = _on_grids(axes, mode)
-        if spatial.is_dense or spatial.needs_no_trial(mode):
-            return _with_attributes(spatial, names, attributes, effort)
-    return pack_list(names, axes + attributes, mode, effort)
-
-
-def _smallest(cloud: Cloud, mode: Mode, effort: Effort) -> Tile:
-    names, values = zip(*to_columns(cloud), strict=True)
-    axes = [quantise(np.array(axis), AXIS_REPEATS, mode.step) for axis in values[:AXES]]
-    spatial, attributes = _on_grids(axes, mode), quantised_attributes(cloud)
-    if spatial.needs_no_trial(mode) and not any(axis.grid.binary for axis in axes):
+    attributes, on_grid = quantised_attributes(cloud), not any(axis.grid.binary for axis in axes)
+    hurried = effort.quick and not mode.any_order
+    if hurried and not (spatial or (on_grid and may_suit_octree([axis.index for axis in axes]))):
+        return pack_list(names, axes + attributes, mode, effort)
+    spatial = spatial or _on_grids(axes, mode, bool(attributes))
+    if on_grid and spatial.needs_no_trial:
         return _with_attributes(spatial, names, attributes, effort)
-    listed = plan_list(names, axes + attributes, mode)
-    spatial_wins = not mode.any_order and spatial.size * _OCTREE_MARGIN < listed.position_bytes
-    tiles = [] if spatial_wins else [listed.write(effort)]
-    del listed  # It holds a copy of every column.
-    if spatial_wins or mode.any_order:  # A new order changes what the attributes cost, so try them too.
-        tiles.append(_with_attributes(spatial, names, attributes, effort))
-    return min(tiles, key=_size)
+    margin = _SORTED_MARGIN if on_grid and spatial.is_sorted else _OCTREE_MARGIN
+    listed, bare_size = plan_list(names, axes + attributes, mode, effort), _size(spatial.tile())
+    if isinstance(spatial.rows, slice) and not mode.geometry_only:
+        if margin * bare_size >= listed.position_bytes:
+            return listed.write(effort)
+        del listed  # It holds a copy of every column.
+        return _with_attributes(spatial, names, attributes, effort)
+    if not attributes and margin * bare_size < _CLEAR_WIN * listed.position_bytes:
+        return spatial.tile()
+    # A new order changes what the attributes cost, so both tiles are made.
+    in_order = listed.write(effort)
+    del listed
+    reordered = _with_attributes(spatial, names, attributes, effort)
+    return reordered if _size(reordered) + (margin - 1) * bare_size < estimated_size(in_order) else in_order
 
 
 def _with_attributes(
@@ -167,6 +181,11 @@ def _with_attributes(
     table, out = KnownColumns(len(columns[0].index)), Writer()
     for number, axis in enumerate(spatial.axes):
         table.add(number, axis.values, Known.of(axis.index))
+    if effort.quick and not spatial.is_dense:
+        chooser = Chooser(table, names, columns)
+        for column in range(AXES, len(columns)):
+            write_column(out, table, column, columns[column], chooser.plan(column))
+        return spatial.tile(bytes(out))
     search = Search.VOXELS if spatial.is_dense else Search.NEAREST
 
     @cache

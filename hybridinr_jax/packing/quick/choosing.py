@@ -9,7 +9,7 @@ import numpy as np
 from hybridinr_jax.packing import scanner
 from hybridinr_jax.packing.columns import AXES, NONE, KnownColumns, Method, Plan
 from hybridinr_jax.packing.grid import is_constant
-from hybridinr_jax.packing.quantise import Quantised, distinct_values, spaced, spaced_rows
+from hybridinr_jax.packing.quantise import Quantised, distinct_values, recurring, spaced, spaced_rows
 from hybridinr_jax.packing.quick import clocks, copies, differences, indices, slopes, successors
 from hybridinr_jax.packing.quick.sampling import some_runs
 from hybridinr_jax.packing.side_information import GUIDES, Known
@@ -29,9 +29,23 @@ def usual_lag(axes: Sequence[np.ndarray]) -> int:
     jumps = np.ones((len(rows), longest + 1), np.float32)
     for axis in axes:
         windows = np.lib.stride_tricks.sliding_window_view(axis, longest + 1)[rows - longest]
-        jumps += np.abs((windows - axis[rows, None]).astype(np.float32))
+        jumps += np.abs((windows - axis[rows, None].astype(np.int64)).astype(np.float32))
     lag = 2 + int(np.argmin(np.log2(jumps).sum(axis=0)[-3::-1]))
     return 1 if lag == 2 else lag  # Then the rows are simply in a line.
+
+
+def plain_plan(values: np.ndarray) -> Plan:
+    return Plan(Method.CONSTANT if is_constant(values) else Method.PCODEC)
+
+
+def cheaper_by_rank(column: Quantised) -> Quantised:
+    """The column by rank if that saves more than its table costs, or else as it is."""
+    if not (ranked := recurring(column)):
+        return column
+    table_bits = indices.array_bits(ranked.grid.table) * len(ranked.grid.table) / len(column.index)
+    return (
+        ranked if indices.array_bits(ranked.index) + table_bits < indices.array_bits(column.index) else column
+    )
 
 
 def exact_plans(table: KnownColumns, quantised: Quantised, keys: Sequence[int]) -> Iterator[Plan]:
@@ -47,6 +61,10 @@ def exact_plans(table: KnownColumns, quantised: Quantised, keys: Sequence[int]) 
                 yield Plan(Method.COPY, argument, key=key)
     if min(changes) < _RARE:
         yield Plan(Method.RUNS, int(np.argmin(changes)))
+
+
+def fits_successors(quantised: Quantised) -> bool:
+    return int(quantised.index.max()) - int(quantised.index.min()) < successors.CATEGORIES
 
 
 def clock_plan(quantised: Quantised, key: int) -> Plan:
@@ -71,10 +89,8 @@ class Chooser:
 
     def plan(self, column: int) -> Plan:
         quantised, table = self._columns[column], self._table
-        if is_constant(quantised.values):
-            return Plan(Method.CONSTANT)
-        if table.rows < FEW_ROWS:
-            return Plan(Method.PCODEC)
+        if table.rows < FEW_ROWS or is_constant(quantised.values):
+            return plain_plan(quantised.values)
         keys = [key for key in self._keys if key in table.known][:_KEYS]
         if exact := next(exact_plans(table, quantised, keys), None):
             return exact
@@ -105,4 +121,4 @@ class Chooser:
     def _is_categories(self, column: int) -> bool:
         index = self._columns[column].index
         few = column >= AXES and len(distinct_values(spaced(index, 256))) <= _FEW_CATEGORIES
-        return (few or column in self._keys) and int(index.max()) - int(index.min()) < successors.CATEGORIES
+        return (few or column in self._keys) and fits_successors(self._columns[column])

@@ -15,7 +15,7 @@ _SAMPLE = 512
 def fits(index: np.ndarray, key: np.ndarray, argument: int) -> bool:
     """Does the key decide every row of a sample?"""
     rows = spaced_rows(len(index), _SAMPLE)
-    index, key = index[rows], key[rows]
+    index, key = index[rows].astype(np.int64), key[rows]
     if argument == LOOKED_UP and 4 * np.count_nonzero(np.bincount(key & 255)) > len(rows):
         return False  # With few rows for each entry, any column would fit.
     return np.array_equal(_copied(_table(index, key, argument), key, argument), index)

@@ -11,7 +11,12 @@ _HEADER_SHARE = 0.04  # of a trial's bytes, which a whole column would not repea
 
 def estimate(column: Known, side: SideInformation) -> float:
     """Bits a row."""
-    out, sample = Writer(), column.index[some_runs(side.rows, 12, 192).rows]
+    return array_bits(column.index[:-1])
+
+
+def array_bits(values: np.ndarray) -> float:
+    """About the bits that pcodec takes for each value."""
+    out, sample = Writer(), values[some_runs(len(values), 12, 192).rows]
     out.array(sample)
     return 8 * len(out) * (1 - _HEADER_SHARE) / len(sample)
 
