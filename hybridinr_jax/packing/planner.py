@@ -146,6 +146,7 @@ class Planner:
             self.columns[column] = regridded
             return self._assume(quick)
         plans = [self._chain, Plan(Method.CHAIN, 1), *[Plan(Method.NEAREST)] * (len(self.table.axes) >= 2)]
+        plans += [Plan(Method.ALIKE, other) for other in self._ranked(column)]
         informed = [self._informed(column, plan) for plan in dict.fromkeys(plans)]
         best = min(
             (self._try(column, replace(plan, memory=m)) for plan in informed for m in (0, 3)), key=_size
@@ -160,6 +161,16 @@ class Planner:
         # The model is slower than the libraries, so it must gain more the more columns there are.
         margin = 1 + min(max(len(self.columns), 10), 100) / 1000
         return self._assume(best if best.size * margin < other.size + worth else other)
+
+    def _ranked(self, column: int) -> list[int]:
+        """An axis with few values, as on a symmetrical shape, whose equal rows often agree in this column."""
+        found = []
+        for axis in self.table.axes if column >= AXES else ():
+            if axis in self.table.known and not self.columns[axis].grid.step:
+                index, before = self.columns[column].index, self.table.referred(Plan(Method.ALIKE, axis))
+                earlier = index[before.rows[self.sample, 0] % self.table.rows]
+                found.append((np.mean(index[self.sample] == earlier), axis))
+        return [axis for share, axis in sorted(found)[-1:] if share > 0.1]
 
     def _by_habit(self, column: int) -> tuple[Choice | None, Quantised]:
         """The best quick method for a column that repeats itself or another, and its form for that."""

@@ -33,6 +33,7 @@ from hybridinr_jax.signals.values.table import Search
 
 _OCTREE_MARGIN = 1.03  # An octree's size is an estimate, and a list decodes faster, so it gets the near ties.
 _SORTED_MARGIN = 0.8  # A sorted cloud suits the networks, so a list must win clearly.
+_MODEL_BYTES = 40  # A stream with an octree also names its model.
 _CLEAR_WIN = 0.7  # An octree this much smaller than a list's plan spares the writing of the list.
 
 
@@ -52,8 +53,9 @@ class _Spatial:
 
     @property
     def needs_no_trial(self) -> bool:
-        """Is this a dense surface in a cheap order?"""
-        return self.is_dense and len(self.parts.order) < 16 + self.tree.points // 4
+        """Is this a dense surface in a cheap order, whose cells hold nearly all of its positions?"""
+        little = 16 + self.tree.points // 4
+        return self.is_dense and len(self.parts.order) < little and len(self.parts.positions) < 128 + little
 
     def tile(self, attributes: bytes = b"", offered: Sequence[Offered] = ()) -> Tile:
         rows = len(self.axes[0].index) if self.axes else self.tree.points
@@ -169,7 +171,8 @@ def _smallest(cloud: Cloud, mode: Mode, effort: Effort, spatial: _Spatial | None
     in_order = listed.write(effort)
     del listed
     reordered = _with_attributes(spatial, names, attributes, effort)
-    return reordered if _size(reordered) + (margin - 1) * bare_size < estimated_size(in_order) else in_order
+    handicap = (margin - 1) * bare_size + _MODEL_BYTES
+    return reordered if _size(reordered) + handicap < _size(in_order) else in_order
 
 
 def _with_attributes(

@@ -67,9 +67,9 @@ def contents(folder):
 
 
 def small_gopcs(tiles):
-    """No overfitting, and GoPCs of this many tiles however few their points."""
+    """No overfitting, an octree even for a few points, and GoPCs of this many tiles."""
     config = ablations.ablate(presets.get_config("fast"), "prior_only")
-    config.gopc, config.gopc_points = tiles, 0
+    config.gopc, config.gopc_points, config.quick = tiles, 0, False
     return config
 
 

@@ -133,7 +133,7 @@ def test_another_backend_is_checked_on_the_cpu(monkeypatch):
     monkeypatch.setattr(
         tiles, "codec", lambda network, backend: used.append(backend) or codec(network, "cpu")
     )
-    hpc.compress(samples.terrain(8), backend="xla", **FAST)
+    hpc.compress(samples.terrain(16), backend="xla", **FAST)
     assert used == ["xla", "cpu"]
 
 

@@ -39,7 +39,7 @@ def test_every_byte_of_a_stream_is_checked():
 
 
 def test_a_frame_of_the_same_size_from_another_stream_is_named():
-    ours, theirs = (hpc.compress([np.array([[1, 2, 3]], kind)] * 2, **FAST) for kind in ("i4", "f4"))
+    ours, theirs = (hpc.compress([np.array([[1, 2, 3]], kind)] * 2, **FAST) for kind in ("i4", "u4"))
     with container.reading(ours) as reader:
         slot = reader.frames[1]
     start, end = slot.offset - slot.blob_bytes, slot.offset + slot.size
@@ -180,7 +180,7 @@ def test_salvage_recovers_streams_that_were_joined(command, subject, cut):
 
 
 def test_salvage_tells_a_stored_stream_from_its_own_even_with_one_tag(tmp_path):
-    inner = hpc.compress([samples.scan(900, seed) for seed in range(4)], **FAST)
+    inner = hpc.compress([samples.scan(900, seed) for seed in range(4)], config=samples.small_gopcs(4))
     with hpc.Writer(outer := BytesIO(), **FAST) as writer:
         writer.add_file("inner.hpc", data := inner + np.random.default_rng(0).bytes(9000))
     assert outer.getvalue()[6:8] == inner[6:8] and b"000000.ply" in outer.getvalue()
