@@ -20,7 +20,7 @@ SORTS = tuple((morton, list(axes)) for morton in (True, False) for axes in permu
 _SAMPLE = 2048
 
 
-def _sorted_rows(cells: np.ndarray, sort: int, keys: int = 3) -> np.ndarray:
+def sorted_rows(cells: np.ndarray, sort: int, keys: int = 3) -> np.ndarray:
     """Cells in Morton order need only two `keys`: those alike in two axes are sorted by the third."""
     morton, axes = SORTS[sort]
     if morton:
@@ -30,7 +30,7 @@ def _sorted_rows(cells: np.ndarray, sort: int, keys: int = 3) -> np.ndarray:
 
 
 def _disorder(cells: np.ndarray, sort: int) -> float:
-    return np.log2(1 + np.abs(np.diff(_sorted_rows(cells, sort)) - 1)).sum()
+    return np.log2(1 + np.abs(np.diff(sorted_rows(cells, sort)) - 1)).sum()
 
 
 def looks_sorted(axes: Sequence[np.ndarray] | np.ndarray) -> bool:
@@ -40,6 +40,12 @@ def looks_sorted(axes: Sequence[np.ndarray] | np.ndarray) -> bool:
     return any(not _disorder(cells, sort) for sort in range(len(SORTS)))
 
 
+def likeliest_sort(cells: np.ndarray) -> int:
+    """The one that two runs of the uint32 `cells` [n, 3] are closest to."""
+    blocks = [cells[len(cells) * quarter // 4 :][:_SAMPLE] for quarter in (0, 2)]
+    return min(range(len(SORTS)), key=lambda sort: sum(_disorder(block, sort) for block in blocks))
+
+
 def write_order(out: Writer, cells: np.ndarray, distinct: int) -> None:
     """Enough to rebuild the uint32 `cells` [n, 3] from the `distinct` ones in Morton order."""
     copies = np.empty(0, np.int64)
@@ -47,9 +53,8 @@ def write_order(out: Writer, cells: np.ndarray, distinct: int) -> None:
         x, y, z = (np.diff(axis) for axis in cells[morton_order(cells)].T)
         copies = np.diff(np.flatnonzero(np.r_[True, x | y | z != 0, True])) - 1
     out.sparse(copies, copies > 0)
-    blocks = [cells[len(cells) * quarter // 4 :][:_SAMPLE] for quarter in (0, 2)]
-    sort = min(range(len(SORTS)), key=lambda sort: sum(_disorder(block, sort) for block in blocks))
-    rows = _sorted_rows(cells, sort)
+    sort = likeliest_sort(cells)
+    rows = sorted_rows(cells, sort)
     if (np.diff(rows) > 0).all():
         out.count(2 * sort)
     else:
@@ -73,7 +78,7 @@ def read_order(source: Reader, distinct: np.ndarray, most_rows: int) -> np.ndarr
         cells = np.repeat(distinct, counts, axis=0)
     sort, ranked = divmod(source.count(2 * len(SORTS) - 1), 2)
     if sort:
-        cells = cells.take(_sorted_rows(cells, sort, keys=2), axis=0)
+        cells = cells.take(sorted_rows(cells, sort, keys=2), axis=0)
     if ranked:
         ranks = decode_series(source.blob(), len(cells))
         check(((ranks >= 0) & (ranks < np.arange(len(ranks), 0, -1))).all(), "order")

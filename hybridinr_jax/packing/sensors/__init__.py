@@ -10,13 +10,14 @@ from functools import lru_cache
 import numpy as np
 
 from hybridinr_jax.packing.sensors.camera import Camera
+from hybridinr_jax.packing.sensors.heights import HeightMap
 from hybridinr_jax.packing.sensors.remainders import read_positions, write_positions
 from hybridinr_jax.packing.sensors.rounding import Rounding
 from hybridinr_jax.packing.sensors.spinning import Scanner
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
-Sensor = Scanner | Camera
-_KINDS: tuple[type[Sensor], ...] = Scanner, Camera
+Sensor = Scanner | Camera | HeightMap
+_KINDS: tuple[type[Sensor], ...] = Scanner, Camera, HeightMap
 
 
 @lru_cache(maxsize=8)

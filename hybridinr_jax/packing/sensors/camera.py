@@ -1,24 +1,28 @@
 """A depth camera: the map between positions and (row, column, depth), and the fit of its rays."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from enum import IntFlag
+from functools import partial
 from itertools import product
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from hybridinr_jax.kernels.jit import compiled
-from hybridinr_jax.packing.grid import read_remainder, write_remainder
-from hybridinr_jax.packing.quantise import distinct_values, quantise, spaced
+from hybridinr_jax.packing.quantise import spaced
 from hybridinr_jax.packing.sensors import lattice
+from hybridinr_jax.packing.sensors.apex import find_apex
 from hybridinr_jax.packing.sensors.arithmetic import rounded
 from hybridinr_jax.packing.sensors.rounding import Rounding
 from hybridinr_jax.packing.sensors.spinning import Columns
+from hybridinr_jax.packing.sensors.tables import read_table, write_table
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
 _MOST_PIXELS = 1 << 20  # along one side
 _NARROWEST = 0.05  # field of view, in radians
+_DEPTH_AXES = 2, 0, 1  # likeliest first
 
 
 class Habit(IntFlag):
@@ -53,11 +57,15 @@ class Lens(NamedTuple):
         _project(pixels, ranks, depths, int(self.habit), self.centre, self.scale, points, self.axis)
 
 
+_Guess = Callable[[np.ndarray, int, np.ndarray], Lens | None]  # from points, an axis and their depths
+
+
 @dataclass(frozen=True)
 class Camera:
     rounding: Rounding
     rows: Lens
     columns: Lens
+    apex: tuple[float, ...] = ()  # where it stood, unless that was the origin
 
     names: ClassVar = "row", "column", "depth"
 
@@ -69,29 +77,25 @@ class Camera:
     def measure(self, out: Writer, positions: np.ndarray, usable: np.ndarray) -> np.ndarray:
         """A depth is its rank among the tile's, from 1, and `out` gets the table of them."""
         depths = positions[:, self._depth_axis].astype(self.rounding.dtype)
-        usable = usable & (depths != 0)
-        table = quantise(distinct_values(depths[usable]), 2) if usable.any() else None
+        points = positions - np.array(self.apex) if self.apex else positions
+        ahead = points[:, self._depth_axis]
         columns = np.zeros((3, len(positions)), np.int32)
-        out.count(len(table.values) if table else 0)
-        if table:
-            out.array(table.index)
-            write_remainder(out, table.grid, table.index, table.values)
-            columns[2, usable] = np.searchsorted(table.values, depths[usable]) + 1
-            columns[0], columns[1] = (lens.pixels(positions, depths) for lens in (self.rows, self.columns))
+        columns[2] = write_table(out, depths, usable & (ahead != 0))
+        if columns[2].any():
+            columns[0], columns[1] = (lens.pixels(points, ahead) for lens in (self.rows, self.columns))
             _continue_through_gaps(columns)
         return columns
 
     @np.errstate(all="ignore")
     def predict(self, source: Reader, columns: Columns) -> np.ndarray:
         row, column, rank = columns
-        depths = np.zeros(source.count(len(rank)) + 1)
-        if len(depths) > 1:
-            depths[1:] = read_remainder(source, source.array(len(depths) - 1), self.rounding.dtype)
-        check(0 <= rank.min() <= rank.max() < len(depths), "depth")
-        points = np.empty((len(rank), 3))
+        depths, points = read_table(source, rank, self.rounding.dtype), np.empty((len(rank), 3))
         points[:, self._depth_axis] = depths.take(rank)
-        self.rows.project(row, rank, depths, points)
-        self.columns.project(column, rank, depths, points)
+        ahead = depths - self.apex[self._depth_axis] if self.apex else depths
+        for lens, pixels in (self.rows, row), (self.columns, column):
+            lens.project(pixels, rank, ahead, points)
+            if self.apex:
+                points[:, lens.axis] += np.where(rank, self.apex[lens.axis], 0)
         return points
 
     def raster(self, row: np.ndarray, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -103,6 +107,9 @@ class Camera:
             out.count(int(lens.habit))
             for real in lens.centre, lens.scale, lens.unit:
                 out.real(real)
+        out.count(len(self.apex))
+        for real in self.apex:
+            out.real(real)
 
     @staticmethod
     def read(source: Reader, rounding: Rounding) -> "Camera":
@@ -110,8 +117,9 @@ class Camera:
             Lens(source.count(2), source.count(11), source.real(), source.real(), source.real())
             for _ in range(2)
         )
-        check(rows.axis != columns.axis, "camera")
-        return Camera(rounding, rows, columns)
+        apex = tuple(source.real() for _ in range(source.count(3)))
+        check(rows.axis != columns.axis and len(apex) in (0, 3), "camera")
+        return Camera(rounding, rows, columns, apex)
 
 
 @compiled
@@ -152,41 +160,60 @@ def _continue_through_gaps(columns: np.ndarray) -> None:
 
 
 def fit_camera(points: np.ndarray, rounding: Rounding) -> Camera | None:
-    """The camera, if any, that looked from the origin along an axis. `points` are finite and float64."""
-    sample = points[
-        np.random.default_rng(0).integers(len(points), size=2048)
-    ]  # Even steps would fake a pitch.
-    for depth_axis in 2, 0, 1:
-        depths = sample[:, depth_axis]
-        ahead = sample[depths * np.median(depths) > 0]
-        if len(ahead) < 0.99 * len(sample):
-            continue
-        lenses = []
-        for axis in {0, 1, 2} - {depth_axis}:
-            if not (lens := _fit_lens(ahead, axis, ahead[:, depth_axis], rounding.spacing)):
-                break
-            lenses.append(lens)
-        else:
-            run = points[len(points) // 2 :][:4096]
-            moves = [np.diff(lens.pixels(run, run[:, depth_axis])) for lens in lenses]
-            lenses = [
-                _along(lens, move, ahead, ahead[:, depth_axis])
-                for lens, move in zip(lenses, moves, strict=True)
-            ]
-            lenses = [_like_its_driver(lens, ahead, ahead[:, depth_axis], rounding) for lens in lenses]
-            slower, faster = np.argsort([np.count_nonzero(move) for move in moves], kind="stable")
-            return Camera(rounding, lenses[slower], lenses[faster])
+    """The camera, if any, that looked along an axis. `points` are finite and float64."""
+    for depth_axis in _DEPTH_AXES:
+        if camera := _fitted(points, depth_axis, rounding, partial(_guess_lens, spacing=rounding.spacing)):
+            return camera
+    for depth_axis in _DEPTH_AXES:
+        with suppress(np.linalg.LinAlgError):
+            if camera := _moved(points, depth_axis, rounding):
+                return camera
     return None
 
 
-def _fit_lens(points: np.ndarray, axis: int, depths: np.ndarray, spacing: float) -> Lens | None:
+def _moved(points: np.ndarray, depth_axis: int, rounding: Rounding) -> Camera | None:
+    if not (found := find_apex(points, depth_axis, rounding.spacing)):
+        return None
+    apex, sides = found
+    lenses = {axis: Lens(axis, 0, side.centre, side.slope) for axis, side in sides.items()}
+    camera = _fitted(points - apex, depth_axis, rounding, lambda _, axis, __: lenses[axis])
+    return replace(camera, apex=tuple(apex.tolist())) if camera and apex.any() else camera
+
+
+def _fitted(points: np.ndarray, depth_axis: int, rounding: Rounding, guess: _Guess) -> Camera | None:
+    """A camera at the origin."""
+    # Even steps through the rows would fake a pitch.
+    sample = points[np.random.default_rng(0).integers(len(points), size=2048)]
+    ahead = sample[sample[:, depth_axis] * np.median(sample[:, depth_axis]) > 0]
+    if len(ahead) < 0.99 * len(sample):
+        return None
+    depths, lenses = ahead[:, depth_axis], []
+    for axis in {0, 1, 2} - {depth_axis}:
+        rough = guess(ahead, axis, depths)
+        if not (lens := rough and _refined(rough, ahead, depths, rounding.spacing)):
+            return None
+        lenses.append(lens)
+    run = points[len(points) // 2 :][:4096]
+    moves = [np.diff(lens.pixels(run, run[:, depth_axis])) for lens in lenses]
+    lenses = [_along(lens, move, ahead, depths) for lens, move in zip(lenses, moves, strict=True)]
+    lenses = [_like_its_driver(lens, ahead, depths, rounding) for lens in lenses]
+    slower, faster = np.argsort([np.count_nonzero(move) for move in moves], kind="stable")
+    return Camera(rounding, lenses[slower], lenses[faster])
+
+
+def _guess_lens(points: np.ndarray, axis: int, depths: np.ndarray, spacing: float) -> Lens | None:
     tangents, together = points[:, axis] / depths, np.zeros(len(points), np.intp)
     view = float(np.diff(np.quantile(tangents, [0.02, 0.98]))[0])
     pitch = lattice.step(tangents, together, view / 8) if _NARROWEST < view < 20 else None
     if not pitch or pitch * np.median(np.abs(depths)) < 1.2 * spacing:
         return None
     slopes, offsets = lattice.phase_lines(tangents, tangents / pitch, together, 0.002 / pitch)
-    lens = Lens(axis, 0, -float(offsets[0]), 1 / (1 / pitch - float(slopes[0])))
+    return Lens(axis, 0, -float(offsets[0]), 1 / (1 / pitch - float(slopes[0])))
+
+
+def _refined(lens: Lens, points: np.ndarray, depths: np.ndarray, spacing: float) -> Lens | None:
+    axis, pitch = lens.axis, abs(lens.pitch)
+    tangents = points[:, axis] / depths
     for _ in range(3):
         pixels = lens.pixels(points, depths)
         misses = np.abs(tangents / lens.scale + lens.centre - pixels)
@@ -194,7 +221,9 @@ def _fit_lens(points: np.ndarray, axis: int, depths: np.ndarray, spacing: float)
         weights = 1 / (noise * (1 + (misses / (8 * np.median(misses) + 1e-20)) ** 2))
         scale, offset = np.polyfit(pixels, tangents, 1, w=weights)
         lens = Lens(axis, 0, float(-offset / scale), float(scale))
-    return lens if np.median(misses) < 0.15 else None
+    # On a grid, rounding alone puts half of the points a quarter of its step off.
+    allowed = min(max(0.15, 0.3 * spacing / (pitch * float(np.median(np.abs(depths))))), 0.22)
+    return lens if np.median(misses) < allowed else None
 
 
 def _along(lens: Lens, moves: np.ndarray, points: np.ndarray, depths: np.ndarray) -> Lens:
