@@ -13,7 +13,7 @@ from hybridinr_jax import forks
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.kernels import BACKENDS, accelerator
 from hybridinr_jax.kernels.jit import cache_folder, source_hash
-from hybridinr_jax.kernels.known_answer import Backend, known_answer
+from hybridinr_jax.kernels.known_answer import Backend, gives_right_logits, known_answer
 from hybridinr_jax.kernels.processor import all_cores
 from hybridinr_jax.kernels.program import Program
 
@@ -31,9 +31,17 @@ def create(name: str, program: Program) -> Backend:
         if name != "cpu":
             accelerator.start_jax()
         if fault := fault_of(name):
-            other = "xla" if name == "cpu" else "cpu"
-            raise CodecError(f"the {name} backend {fault} on this machine; use --backend={other}")
-    return unchecked(name, program)
+            raise _refusal(name, fault)
+    backend = unchecked(name, program)
+    # The cpu backend has the same loop for any number of logits.
+    if name != "cpu" and max(program.emits) > 1 and not gives_right_logits(backend, program):
+        raise _refusal(name, "gives wrong answers")
+    return backend
+
+
+def _refusal(name: str, fault: str) -> CodecError:
+    other = "xla" if name == "cpu" else "cpu"
+    return CodecError(f"the {name} backend {fault} on this machine; use --backend={other}")
 
 
 def unchecked(name: str, program: Program) -> Backend:

@@ -72,6 +72,17 @@ class Question:
     def is_answered(self, backend: Backend, answer: bytes) -> bool:
         return self.encode(backend) == answer and np.array_equal(self.decode(backend, answer), self.codes)
 
+    def logits(self, backend: Backend, emits: int) -> np.ndarray:
+        """Of the first block of rows, from a backend whose `machine` is a function."""
+        machine = backend.machine()
+        return np.concatenate([machine(emit, self.context[:, :BLOCK]) for emit in range(emits)])
+
+
+def gives_right_logits(backend: Backend, program: Program) -> bool:
+    """For a program that codes values. The known answer has only one logit a symbol, and these have many."""
+    question, emits = Question.random(program, BLOCK), len(program.emits)
+    return np.array_equal(question.logits(backend, emits), question.logits(Definition(program), emits))
+
 
 @dataclass(frozen=True)
 class Definition:

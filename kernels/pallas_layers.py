@@ -21,10 +21,14 @@ _wide = partial(power_of_two, least=32)  # an int8 product takes no fewer
 
 
 def backend(program: Program, target: Target) -> xla.Backend:
+    return xla.Backend(program, layers_for(program, target))
+
+
+def layers_for(program: Program, target: Target) -> xla.Layers:
     """A program with a layer that is too wide for the kernels runs in XLA instead."""
     gathered = [program.fan_in(op) // op.taps for op in program.ops if isinstance(op, Conv) and op.taps > 1]
     fits = max(op.width for op in program.ops) <= WIDEST and max(gathered, default=0) <= WIDEST // 2
-    return xla.Backend(program, Layers(target) if fits else xla.Layers())
+    return Layers(target) if fits else xla.Layers()
 
 
 @dataclass(frozen=True)

@@ -117,6 +117,10 @@ def segments(ops: tuple[Op, ...], inputs: tuple[Input, ...], layers: Layers) -> 
     return [(span, jax.jit(partial(_segment, ops, rows_of(inputs), layers, span))) for span in spans]
 
 
+def parameters_of(program: Program, span: range, layers: Layers) -> Parameters:
+    return {n: layers.parameters(program, op) for n in span if isinstance(op := program.ops[n], Conv)}
+
+
 def _segment(
     ops: tuple[Op, ...],
     rows: dict[Input, slice],
@@ -165,8 +169,8 @@ class Backend:
         keep_compiled_code()
         self.reads_neighbours, self.segments = program.reads_neighbours, []
         for span, segment in segments(program.ops, program.inputs, layers):
-            own = {n: layers.parameters(program, op) for n in span if isinstance(op := program.ops[n], Conv)}
-            self.segments.append((partial(segment, jax.device_put(own)), _read_from(program.ops, span.stop)))
+            own = jax.device_put(parameters_of(program, span, layers))
+            self.segments.append((partial(segment, own), _read_from(program.ops, span.stop)))
         self.waiting: deque[Stage] = deque()
         self.turn = threading.Lock()
 

@@ -23,7 +23,7 @@ def traced(objective: str, method: str, *arguments: Any) -> Any:
     key = repr((objective, method, jax.tree.map(lambda s: (s.shape, s.dtype.name), shapes)))
     if key not in _loaded:
         keep_compiled_code()
-        _loaded[key] = jax.jit(_function(objective, method, shapes, key))
+        _loaded[key] = devices.jit(_function(objective, method, shapes, key))
     return _loaded[key](*arguments)
 
 

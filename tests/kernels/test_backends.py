@@ -157,7 +157,7 @@ def test_the_fused_layers_lower(absent):
     question, kernels = Question.random(program, 1024), []
     nodes = question.context, question.neighbours.view(np.int32), question.codes
     for span, segment in xla.segments(program.ops, program.inputs, layers)[:3]:  # these hold every kind of op
-        own = {n: layers.parameters(program, op) for n in span if isinstance(op := program.ops[n], Conv)}
+        own = xla.parameters_of(program, span, layers)
         kernels.append(absent.kernels_in(segment, own, values, *nodes))
         values |= jax.eval_shape(segment, own, values, *nodes)[1]
     assert kernels == [2, 1, 1]  # for seven layers

@@ -13,7 +13,9 @@ from hybridinr_jax.commands import devices
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.kernels import autotune, backends, cpu, pallas_conv, processor, xla
 from hybridinr_jax.kernels.known_answer import Definition, extreme_program
+from hybridinr_jax.kernels.program import Program
 from hybridinr_jax.kernels.sparse_conv import sparse_conv
+from hybridinr_jax.signals import model
 
 PROGRAM = extreme_program()
 
@@ -58,6 +60,15 @@ def test_a_backend_that_fails_the_known_answer_is_refused(monkeypatch, replaceme
     break_backend(monkeypatch, "xla", replacement)
     with pytest.raises(CodecError, match=f"xla backend.*{cause}.*--backend=cpu"):
         backends.create("xla", PROGRAM)
+
+
+def test_a_backend_that_fails_only_with_many_logits_is_refused(monkeypatch):
+    program = model.named("colour").program
+    backends.create("xla", program)
+    break_backend(monkeypatch, "xla", lambda: Definition(Program(program.ops, negated)))
+    negated = {name: -tensor for name, tensor in program.tensors.items()}
+    with pytest.raises(CodecError, match="xla backend gives wrong answers"):
+        backends.create("xla", program)
 
 
 def test_an_unknown_backend_is_named():
@@ -121,9 +132,10 @@ def run_devices(monkeypatch, *arguments):
     devices.main(devices.FLAGS(sys.argv)[1:])
 
 
-def test_the_command_checks_and_times(monkeypatch, capsys):
+@pytest.mark.parametrize("name", ["dense-prior", "colour"])
+def test_the_command_checks_and_times(monkeypatch, capsys, name):
     monkeypatch.setattr(devices, "CONV_WIDTHS", (8,))
-    run_devices(monkeypatch, "--backends=cpu,xla", "--models=dense-prior", "--nodes=256", "--json")
+    run_devices(monkeypatch, "--backends=cpu,xla", f"--models={name}", "--nodes=256", "--json")
     results = json.loads(capsys.readouterr().out)["results"]
     assert [result["backend"] for result in results] == ["cpu", "xla", "cpu", "xla", "xla", "xla"]
     assert not any(result["fault"] for result in results)
