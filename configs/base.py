@@ -61,6 +61,7 @@ def pretraining(kind: str) -> ConfigDict:
     config.optimiser = "soap"
     config.rate = 0.005
     config.final_rate = 0.00003
+    config.decay = 0.0  # if set, each step takes this share off the rate, in place of a straight line down
     config.weight_decay = 0.02
     if config.architecture.family == "values":  # A row has more context than a node, and more to teach.
         config.update(
@@ -102,6 +103,8 @@ def _overfitting() -> ConfigDict:
     overfit.optimiser = "soap"
     overfit.rate = 0.004
     overfit.final_rate = 0.00004
+    overfit.decay = 0.0  # as in pretraining
+    overfit.always_send = False  # keep an enhancement even where it does not pay, as the paper does
     overfit.sparse_pace = 1.0  # times the rate, for models that read `nearest`; scans vary more
     overfit.smc = True  # without it the step is fixed, and the enhancement's bits are not in the loss
     overfit.rate_weight = 1.3  # of the enhancement's bits in the loss; noisy steps need more than 1

@@ -25,7 +25,7 @@ def pretraining(variant: str = "paper") -> ConfigDict:
     config.update(name=variant, validation_clouds=32, window=1)
     config.architecture = architecture()
     if _is_literal(variant):
-        config.update(optimiser="adam", rate=0.008, final_rate=0.0004, weight_decay=0.0)
+        config.update(optimiser="adam", rate=0.008, final_rate=0.0004, decay=0.0001, weight_decay=0.0)
         # A round stands for an epoch, and a batch for two clouds.
         config.update(rounds=25, clouds_per_round=2048, batches_per_round=1024, passes=1, batch=1 << 15)
     else:
@@ -40,6 +40,7 @@ def get_config(variant: str = "paper") -> ConfigDict:
     overfit = config.overfit
     if _is_literal(variant):
         overfit.update(optimiser="adam", rate=0.01, final_rate=0.0004, step=4.0, rate_weight=1.0)
+        overfit.update(decay=0.0001, always_send=True, min_nodes=0)
         overfit.update(steps=1 << 30, max_steps=1 << 30, batch=HALF_A_FRAME, max_batches=128)
     else:
         overfit.update(optimiser="soap", rate=0.003, final_rate=0.00003, step=2.0, rate_weight=1.3)

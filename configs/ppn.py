@@ -6,9 +6,12 @@ Choose one with `--config=configs/ppn.py:dense`, `:sparse`, `:colour`, `:values`
 from ml_collections import ConfigDict
 
 from hybridinr_jax.configs import dar
+from hybridinr_jax.errors import CodecError
 
 
 def get_config(kind: str = "dense") -> ConfigDict:
+    if kind.endswith(dar.NO_PPN):
+        raise CodecError(f"{kind} has no PPN to pretrain; use configs/dar.py")
     config = dar.get_config(kind)
     config.name, config.prior = f"{kind}-prior", ""
     config.architecture.dar = None

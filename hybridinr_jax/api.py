@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from hybridinr_jax.jobs.arrays import Clouds, Points
     from hybridinr_jax.jobs.encoder import Job
     from hybridinr_jax.jobs.frames import Frames
+    from hybridinr_jax.jobs.recipe import Enhanced
     from hybridinr_jax.jobs.recording import Recording
     from hybridinr_jax.signals.model import Model
 
@@ -45,7 +46,7 @@ class RunOptions(TypedDict, total=False):
 class EncodeOptions(RunOptions, total=False):
     preset: str
     config: PathLike | ConfigDict | None
-    models: Sequence[PathLike | Model] | None
+    models: Sequence[PathLike | Model | Enhanced] | None
     geometry_only: bool
     step: float | None
     any_order: bool
@@ -72,7 +73,7 @@ def encode(
     with _clear_errors():
         for path in paths:  # before anything slow is imported
             path.stat()
-        with _job(**options) as job:
+        with job_for(**options) as job:
             from hybridinr_jax.jobs.encoder import encode_files
 
             named = paths[0] if paths and paths[0].name not in ("", "..") else Path(*paths[:1]).resolve()
@@ -84,7 +85,7 @@ def save(clouds: Clouds, output: Output, *, force: bool = False, **options: Unpa
     from hybridinr_jax.jobs.arrays import snapshots
     from hybridinr_jax.jobs.encoder import encode_clouds
 
-    with _clear_errors(), _job(**options) as job:
+    with _clear_errors(), job_for(**options) as job:
         return encode_clouds(snapshots(clouds, job.mode), _destination(output, ""), force, job)
 
 
@@ -93,7 +94,7 @@ def compress(clouds: Clouds, **options: Unpack[EncodeOptions]) -> bytes:
     from hybridinr_jax.jobs.arrays import snapshots
     from hybridinr_jax.jobs.encoder import encode_in_memory
 
-    with _clear_errors(), _job(**options) as job:
+    with _clear_errors(), job_for(**options) as job:
         return encode_in_memory(snapshots(clouds, job.mode), job)
 
 
@@ -111,7 +112,7 @@ class Writer:
         _check_not_both(append, force)
         self._output, self._lock, self._process = _destination(output, ""), threading.RLock(), os.getpid()
         with _clear_errors(), ExitStack() as stack:
-            job = stack.enter_context(_job(**options))
+            job = stack.enter_context(job_for(**options))
             self._recording = stack.enter_context(recording(self._output, append, force, job))
             self._resources = stack.pop_all()
         _writers.add(self)
@@ -251,10 +252,10 @@ def info(stream: Stream, *, details: bool = True) -> Info:
 
 
 @contextmanager
-def _job(
+def job_for(
     preset: str = "default",
     config: PathLike | ConfigDict | None = None,
-    models: Sequence[PathLike | Model] | None = None,
+    models: Sequence[PathLike | Model | Enhanced] | None = None,
     geometry_only: bool = False,
     step: float | None = None,
     any_order: bool = False,
@@ -269,7 +270,7 @@ def _job(
     from hybridinr_jax.configs import presets
     from hybridinr_jax.jobs.encoder import Job
     from hybridinr_jax.jobs.readings import Hints
-    from hybridinr_jax.jobs.recipe import Recipe
+    from hybridinr_jax.jobs.recipe import Enhanced, Recipe
     from hybridinr_jax.signals import model
 
     if time_budget is not None and not time_budget >= 0:
@@ -283,12 +284,13 @@ def _job(
         raise CodecError(
             f"the config has no {missing[0]}, so it is not one for encoding; start from a preset"
         )
-    chosen = [models] if isinstance(models, str | os.PathLike | model.Model) else models or ()
+    chosen = [models] if isinstance(models, str | os.PathLike | model.Model | Enhanced) else models or ()
     if not chosen and not settings.models:
         raise CodecError("the config names no models; list some, or pass --model")
-    loaded = (m if isinstance(m, model.Model) else model.load(Path(m)) for m in chosen)
+    given = {m.role: m for m in chosen if isinstance(m, Enhanced)}
+    loaded = tuple(m.model if isinstance(m, Enhanced) else model.load(m).to_bytes() for m in chosen)
     seconds = None if time_budget is None else float(time_budget)
-    recipe = Recipe(settings, tuple(m.to_bytes() for m in loaded) or None, seconds)
+    recipe = Recipe(settings, loaded or None, seconds, given)
     mode = Mode(bool(geometry_only), None if step is None else float(step), bool(any_order))
     with Workers(Runtime(**runtime)) as workers:
         yield Job(recipe, mode, Hints(tuple(_strings(columns or ())), decimal), verify, workers)

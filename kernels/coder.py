@@ -64,16 +64,16 @@ class Coder:
 
 
 class Meter(Coder):
-    """Stands in for an encoder, and adds up the bits that each node would take."""
+    """Stands in for an encoder, and notes the bits that each child of each node would take."""
 
     def __init__(self, nodes: int) -> None:
         super().__init__()
-        self.bits = np.zeros(nodes)
+        self.bits = np.zeros((nodes, 8))
 
     def code(self, logits: np.ndarray, codes: np.ndarray, child: int) -> None:
         logits = np.where((child == 7) & (codes & 127 == 0), LOGIT_LIMIT, logits[: len(codes)])
         towards = np.where(codes >> child & 1, logits, -logits)
-        self.bits += PRECISION - np.log2(SIGMOID[towards + LOGIT_LIMIT], dtype=float)
+        self.bits[:, child] = PRECISION - np.log2(SIGMOID[towards + LOGIT_LIMIT], dtype=float)
 
 
 @inlined

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import xxhash
 
+from hybridinr_jax import api
 from hybridinr_jax.bench import anchors
 from hybridinr_jax.bench.machine import REPEATS, Cost, Cpu, time_codec, time_module
 from hybridinr_jax.bench.measurement import DRACO, GPCC, Measurement, measured
@@ -15,7 +16,7 @@ from hybridinr_jax.bench.results import Journal
 from hybridinr_jax.bench.sets import FrameSet, generated, scratch
 from hybridinr_jax.bench.variants import Variant
 from hybridinr_jax.configs import presets
-from hybridinr_jax.signals.model import named
+from hybridinr_jax.signals.model import load, named
 
 FURTHER_FRAMES = 8
 QUICK_PRESETS = "fast", "default"  # The others take too long to encode more than once.
@@ -23,8 +24,21 @@ WARM_UP_POINTS, WARM_UP_STEPS = 100_000, 128  # enough for overfitting and for s
 
 
 @dataclass(frozen=True)
+class Entrant:
+    preset: str
+    model: Path | None = None  # in place of the preset's own
+
+    def __str__(self) -> str:
+        return f"{self.preset} with {self.model}" if self.model else self.preset
+
+    @property
+    def flags(self) -> list[str]:
+        return [f"--preset={self.preset}", *[f"--model={self.model}"] * bool(self.model)]
+
+
+@dataclass(frozen=True)
 class Plan:
-    presets: Sequence[str]
+    entrants: Sequence[Entrant]
     cpus: Sequence[Cpu]
     tmc3: Path | None
     draco: bool
@@ -40,33 +54,34 @@ def measure(sets: Sequence[FrameSet], plan: Plan, journal: Journal) -> None:
         if plan.draco:
             journal.measure(f"{frames.name}, {DRACO}", anchors.draco, frames)
     longest = max(sets, key=lambda frames: frames.points)
-    for preset in plan.presets:
+    for entrant in plan.entrants:
         for frames in sets:
             with scratch() as folder:
                 stream = folder / "stream.hpc"
                 for cpu in plan.cpus:
-                    label = f"{frames.name}, {preset}, {cpu}"
-                    journal.measure(label, _commands, frames, preset, cpu, stream, frames is longest, plan)
+                    label = f"{frames.name}, {entrant}, {cpu}"
+                    journal.measure(label, _commands, frames, entrant, cpu, stream, frames is longest, plan)
 
 
 def _commands(
-    frames: FrameSet, preset: str, cpu: Cpu, stream: Path, longest: bool, plan: Plan
+    frames: FrameSet, entrant: Entrant, cpu: Cpu, stream: Path, longest: bool, plan: Plan
 ) -> Measurement:
     """The first CPU makes the stream. On the others, only the longest set's whole commands are timed."""
     first, encode = not stream.exists(), None
-    kept = plan.streams / _stream_name(frames, preset) if plan.streams else None
+    kept = plan.streams / _stream_name(frames, entrant) if plan.streams else None
     if first and kept and kept.exists() and not plan.busy:
         shutil.copyfile(kept, stream)
-    elif first or (longest and cpu == Cpu.ONE and preset in QUICK_PRESETS):
+    elif first or (longest and cpu == Cpu.ONE and entrant.preset in QUICK_PRESETS):
         if not plan.busy:
-            warm_encoder(preset)
-        encode = encode_set(frames, stream, f"--preset={preset}", cpu=cpu)
+            warm_encoder(entrant.preset, entrant.model)
+        encode = encode_set(frames, stream, *entrant.flags, cpu=cpu)
         if kept and plan.busy:
             shutil.copyfile(stream, kept.with_suffix(".partial")).replace(kept)
     # Further frames go first, which also fills the caches for the whole command.
     further = None if plan.busy and first else _further_frame_seconds(frames, stream, cpu)
     decode = decode_set(frames, stream, cpu) if first or longest else None
-    return measured(frames, preset, cpu, stream.stat().st_size, encode, decode, further)
+    info = api.info(stream, details=False)
+    return measured(frames, str(entrant), cpu, info.bytes, encode, decode, further, info.parts.model)
 
 
 def encode_set(frames: FrameSet, stream: Path, *options: str, cpu: Cpu = Cpu.ALL) -> Cost:
@@ -92,9 +107,9 @@ def _further_frame_seconds(frames: FrameSet, stream: Path, cpu: Cpu) -> float:
 
 
 @cache
-def warm_encoder(preset: str) -> None:
+def warm_encoder(preset: str, model: Path | None = None) -> None:
     """Fill the compilation caches, for dense and for sparse clouds."""
-    brief = Variant(preset, config := presets.get_config(preset))
+    brief = Variant(preset, config := presets.get_config(preset), model)
     if config.overfit.steps or config.overfit.steps_per_million:
         brief = brief.with_steps(WARM_UP_STEPS)
     with scratch() as folder:
@@ -103,10 +118,11 @@ def warm_encoder(preset: str) -> None:
             brief.encode(frames, folder / "warm.hpc")
 
 
-def _stream_name(frames: FrameSet, preset: str) -> str:
+def _stream_name(frames: FrameSet, entrant: Entrant) -> str:
     """Other frames, settings or models have another name."""
-    config = presets.get_config(preset)
-    settings = config.to_json_best_effort(sort_keys=True), [named(name).hash for name in config.models]
+    config = presets.get_config(entrant.preset)
+    models = [load(entrant.model)] if entrant.model else map(named, config.models)
+    settings = config.to_json_best_effort(sort_keys=True), [model.hash for model in models]
     sources = [frame.name for frame in frames.frames], frames.counts, frames.grid
     digest = xxhash.xxh3_64_hexdigest(repr((sources, settings)).encode())
-    return f"{frames.name.replace('/', '-')}.{preset}.{digest}.hpc"
+    return f"{frames.name.replace('/', '-')}.{entrant.preset}.{digest}.hpc"

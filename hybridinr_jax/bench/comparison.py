@@ -147,7 +147,14 @@ def _costs(results: Comparison) -> str:
             continue
         ours = codec in results.presets
         timed = results.timed.get(key := (name, codec, m.cpu))
-        row = [name, codec, str(m.frames), figure(m.bytes, 0), figure(m.bpp, 3)]
+        row = [
+            name,
+            codec,
+            str(m.frames),
+            figure(m.bytes, 0),
+            figure(m.bpp, 3),
+            figure(m.model_bytes or None, 0),
+        ]
         for cost in (timed.encode, timed.decode) if timed else (None, None):
             row.append(figure(cost.seconds if cost else None, 2))
         peaks = (results.encoded.get(key), targets.ENCODE_PEAK_BYTES), (m.decode, targets.DECODE_PEAK_BYTES)
@@ -156,7 +163,7 @@ def _costs(results: Comparison) -> str:
             row.append(figure(megabytes, 0, limit / 1e6 if ours and name == targets.SEQUENCE else None))
         rows.append(row)
     costs = [f"{step}, {unit}" for unit in ("s", "peak MB") for step in ("encode", "decode")]
-    return table(["set", "codec", "frames", "bytes", "bpp", *costs], rows)
+    return table(["set", "codec", "frames", "bytes", "bpp", "embedded model, bytes", *costs], rows)
 
 
 def draw(runs: Runs, path: Path) -> None:

@@ -58,7 +58,7 @@ def measure(
     for frames in sets:
         for variant in variants:
             # A network that was not pretrained needs some steps, and one that is not overfitted takes none.
-            useful = [steps for steps in efforts if steps or variant.config.start == "pretrained"]
+            useful = [steps for steps in efforts if steps or variant.config.start != "scratch"]
             for steps in useful if variant.config.overfit.max_steps else [0]:
                 journal.measure(
                     f"{frames.name}, {variant.name}, {steps} steps", _point, frames, variant, steps

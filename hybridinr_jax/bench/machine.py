@@ -69,6 +69,22 @@ def hardware() -> Hardware:
     )
 
 
+@contextmanager
+def one_core() -> Iterator[None]:
+    """Confine this thread and those that it starts.
+
+    Threads spin while they wait for each other, so CPU time on several cores grows with the machine's load.
+    """
+    if not hasattr(os, "sched_setaffinity"):
+        raise CodecError("--busy needs Linux for this command; measure on a quiet machine without it")
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, [cores[os.getpid() % len(cores)]])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 def time_command(
     command: Sequence[object], cpu: Cpu = Cpu.ALL, environment: Mapping[str, str] | None = None
 ) -> Cost:

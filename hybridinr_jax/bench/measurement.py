@@ -20,10 +20,11 @@ class Measurement:
     input_bytes: int
     codec: str  # one of the names above, or how this codec was run
     cpu: Cpu
-    bytes: int
+    bytes: int  # without an embedded model
     encode: Cost | None  # None if the stream came from another run
     decode: Cost | None  # None if only further frames were timed
     further_frame_seconds: float | None  # to decode a frame of mean size once the process has started
+    model_bytes: int = 0
 
     @property
     def bpp(self) -> float:
@@ -38,7 +39,9 @@ def measured(
     encode: Cost | None,
     decode: Cost | None,
     further_frame_seconds: float | None = None,
+    model_bytes: int = 0,
 ) -> Measurement:
     source = frames.name, frames.grid, len(frames.frames), frames.points, frames.frames[0].suffix.lower()
     input_bytes = sum(frame.stat().st_size for frame in frames.frames)
-    return Measurement(*source, input_bytes, codec, cpu, size, encode, decode, further_frame_seconds)
+    costs = encode, decode, further_frame_seconds
+    return Measurement(*source, input_bytes, codec, cpu, size - model_bytes, *costs, model_bytes)

@@ -1,6 +1,7 @@
 """The picture of a stream: one frame coloured by what each point cost, and bits by scale, part and frame."""
 
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,17 @@ from hybridinr_jax.format import records
 from hybridinr_jax.format.names import printable
 from hybridinr_jax.format.summary import Info
 from hybridinr_jax.jobs.decoder import Decoder
-from hybridinr_jax.packing.frame import unpack_box
+from hybridinr_jax.packing.frame import unpack_alone, unpack_box
+from hybridinr_jax.packing.rows import write_repeats
+from hybridinr_jax.packing.types import DecodedTile, ValueReader
+from hybridinr_jax.packing.wire import Writer
 from hybridinr_jax.signals.occupancy import octree
+from hybridinr_jax.signals.values.table import Surroundings, Values
 
 MAX_POINTS = 4_000_000  # drawn; a larger frame is thinned
 EVERYWHERE = (-np.inf, -np.inf, -np.inf), (np.inf, np.inf, np.inf)
 CHEAP_TO_DEAR = "#27489c", "#3f97c9", "#a5d3c4", "#f6d55c", "#ee8433", "#c2203a"  # all show on white
+TileCosts = tuple[np.ndarray, np.ndarray, list[np.ndarray]]  # positions, their bits, and the nodes' by scale
 
 
 @dataclass(frozen=True)
@@ -48,24 +54,53 @@ def add_scales(total: np.ndarray, node_bits: list[np.ndarray]) -> np.ndarray:
     return np.array([a + b for a, b in zip_longest(total, sums, fillvalue=0.0)])
 
 
-def frame_costs(decoder: Decoder, frame: records.Frame) -> FrameCosts:
-    """A tile that is coded in the file's order has no octree, so its points share its bits evenly."""
+def frame_costs(decoder: Decoder, frame: records.Frame, values: bool = False) -> FrameCosts:
+    """The bits of each point's position or, with `values`, of what the value networks coded of it."""
     positions, bits, by_scale = [np.empty((0, 3))], [np.empty(0)], np.empty(0)
     rng, share = np.random.default_rng(0), MAX_POINTS / max(frame.points, 1)
     for index, decoded in enumerate(decoder.tiles(frame)):
-        points = files.plain(unpack_box(decoder.preamble(frame), [decoded], EVERYWHERE)).positions
-        if not len(points):
-            continue
-        (cells, parts, _), costs = decoded, np.zeros(len(points))
-        if cells is not None:
-            tree = decoder.octree(frame, index, cells)
-            node_bits = decoder.codec(frame, frame.tiles[index]).bits(tree)
-            points, costs = _in_order_of(cells, points), point_bits(tree, node_bits)
-            by_scale = add_scales(by_scale, node_bits)
-        drawn = rng.random(len(points)) < share
+        points, costs, node_bits = (_value_costs if values else _position_costs)(
+            decoder, frame, index, decoded
+        )
+        by_scale, drawn = add_scales(by_scale, node_bits), rng.random(len(points)) < share
         positions.append(points[drawn])
-        bits.append(costs[drawn] + 8 * len(parts.positions) / len(points))
+        bits.append(costs[drawn])
     return FrameCosts(np.concatenate(positions), np.concatenate(bits), by_scale.tolist())
+
+
+def _position_costs(decoder: Decoder, frame: records.Frame, index: int, decoded: DecodedTile) -> TileCosts:
+    """A tile that is coded in the file's order has no octree, so its points share its bits evenly."""
+    points = files.plain(unpack_box(decoder.preamble(frame), [decoded], EVERYWHERE)).positions
+    if not len(points):
+        return points, np.empty(0), []
+    costs, node_bits = np.zeros(len(points)), []
+    if decoded.cells is not None:
+        tree = decoder.octree(frame, index, decoded.cells)
+        node_bits = decoder.codec(frame, frame.tiles[index]).bits(tree)
+        points, costs = _in_order_of(decoded.cells, points), point_bits(tree, node_bits)
+    return points, costs + 8 * len(decoded.parts.positions) / len(points), node_bits
+
+
+def _value_costs(decoder: Decoder, frame: records.Frame, index: int, decoded: DecodedTile) -> TileCosts:
+    groups = []
+
+    def metered(
+        read: ValueReader, payload: records.ValuePayload, known: Surroundings, count: int
+    ) -> np.ndarray:
+        columns = read(known, count)
+        groups.append(decoder.codec(frame, payload).value_bits(Values(known, columns)).sum(axis=1))
+        return columns
+
+    readers = (
+        partial(metered, *pair) for pair in zip(decoded.readers, frame.tiles[index].values, strict=True)
+    )
+    cloud = unpack_alone(decoder.preamble(frame), decoded._replace(readers=tuple(readers)))
+    costs = np.sum(groups, axis=0, dtype=float) if groups else np.zeros(len(cloud))
+    if len(costs) < len(cloud):  # Rows that repeat were coded once.
+        cloud = write_repeats(Writer(), cloud)
+    points = files.plain(cloud).positions
+    finite = np.isfinite(points).all(axis=1)
+    return points[finite], costs[finite], []
 
 
 def _in_order_of(cells: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -77,7 +112,7 @@ def _in_order_of(cells: np.ndarray, points: np.ndarray) -> np.ndarray:
     return result
 
 
-def report(stream: Path, output: Path, frame: int = 0) -> None:
+def report(stream: Path, output: Path, frame: int = 0, values: bool = False) -> None:
     """The suffix of `output` gives the picture's format."""
     formats = Figure().canvas.get_supported_filetypes()
     if output.suffix[1:].lower() not in formats:
@@ -90,7 +125,9 @@ def report(stream: Path, output: Path, frame: int = 0) -> None:
         with reader.blame(slot := reader.frames[frame]):
             if not isinstance(record := reader.record(slot.number, records.Entry), records.Frame):
                 raise CodecError("it is stored as bytes, so its points have no cost; choose another --frame")
-            costs = frame_costs(frames.decoder, record)
+            if values and not any(tile.values for tile in record.tiles):
+                raise CodecError("the value networks coded none of its columns; leave out --values")
+            costs = frame_costs(frames.decoder, record, values)
             if not len(costs.bits):
                 raise CodecError("it has no finite point to draw; choose another --frame")
     with plots.drawing(output, 13, 7.6) as figure:
@@ -102,7 +139,7 @@ def report(stream: Path, output: Path, frame: int = 0) -> None:
         )
         halves = figure.add_gridspec(1, 2, width_ratios=(2.15, 1))
         left, right = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
-        _draw_cloud(left.add_subplot(), costs, name)
+        _draw_cloud(left.add_subplot(), costs, _caption(name, record, values))
         charts = right.subplots(1 + bool(costs.bits_by_scale) + (info.frames > 1), squeeze=False)[:, 0]
         if costs.bits_by_scale:
             _draw_scales(charts[0], np.divide(costs.bits_by_scale, record.points))
@@ -111,7 +148,14 @@ def report(stream: Path, output: Path, frame: int = 0) -> None:
             _draw_frames(charts[-1], info, frame)
 
 
-def _draw_cloud(axes: Any, costs: FrameCosts, name: str) -> None:
+def _caption(name: str, frame: records.Frame, values: bool) -> str:
+    if values:
+        return f"Bits that each point's colour and other values cost in {name}"
+    even = "\nIt has no octree, so only the mean is known; try --geometry-only."
+    return f"Bits that each position cost in {name}" + even * (not any(tile.cells for tile in frame.tiles))
+
+
+def _draw_cloud(axes: Any, costs: FrameCosts, caption: str) -> None:
     bits, light = render.picture(costs.positions, costs.bits)
     low, high = np.nanpercentile(bits, (1, 98))
     scale = Normalize(low, high) if high > 1.01 * low else Normalize(0, 2 * high or 1)
@@ -124,10 +168,7 @@ def _draw_cloud(axes: Any, costs: FrameCosts, name: str) -> None:
     bar = axes.figure.colorbar(
         ScalarMappable(scale, colours), ax=axes, location="bottom", shrink=0.5, aspect=35, pad=0.01
     )
-    even = (
-        "" if costs.bits_by_scale else "\nIt has no octree, so only the mean is known; try --geometry-only."
-    )
-    bar.set_label(f"Bits that each position cost in {name}{even}")
+    bar.set_label(caption)
     bar.outline.set_visible(False)
 
 

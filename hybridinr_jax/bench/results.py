@@ -1,10 +1,15 @@
-"""Results on disk. Each kind has one JSON file, a list of runs, and a later row replaces one of its label."""
+"""Results on disk. Each kind has one JSON file, a list of runs, and a later row replaces one of its label.
 
+A CSV file beside it has the rows that stand.
+"""
+
+import csv
 import fcntl
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from io import StringIO
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -52,6 +57,36 @@ def open_failures(runs: Sequence[Run]) -> dict[str, str]:
     return found
 
 
+def as_csv(runs: Sequence[Run]) -> str:
+    """A line for each row that stands, or for each item of one that is a list."""
+    lines = []
+    for run, row in newest(runs):
+        for item in row if isinstance(row, list) else [row]:
+            rate = {"bpp": item.bpp} if hasattr(item, "bpp") else {}
+            context = {"started": run.started, "busy": run.busy, "machine": str(run.hardware)}
+            lines.append(dict(_cells(msgspec.to_builtins(item))) | rate | context)
+    text = StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for line in lines for key in line)))
+    writer.writeheader()
+    writer.writerows(lines)
+    return text.getvalue()
+
+
+def _cells(value: object, name: str = "") -> Iterator[tuple[str, object]]:
+    """Nested fields get names such as `encode.seconds`."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _cells(inner, f"{name}.{key}" if name else key)
+    elif value is not None:
+        yield name, " ".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
+def _replace(path: Path, data: bytes) -> None:
+    draft = path.with_name(f".{path.name}.partial")
+    draft.write_bytes(data)
+    draft.replace(path)
+
+
 class Journal:
     """One run, saved after each measurement so that an interruption loses only the one under way."""
 
@@ -78,8 +113,7 @@ class Journal:
             fcntl.flock(folder, fcntl.LOCK_EX)  # Other runs may be adding to the file.
             others = [run for run in load(self.path, self.row_type) if run.started != self.run.started]
             runs = sorted([*others, self.run], key=lambda run: run.started)
-            draft = self.path.with_name(f".{self.path.name}.partial")
-            draft.write_bytes(msgspec.json.format(msgspec.json.encode(runs), indent=1) + b"\n")
-            draft.replace(self.path)
+            _replace(self.path, msgspec.json.format(msgspec.json.encode(runs), indent=1) + b"\n")
+            _replace(self.path.with_suffix(".csv"), as_csv(runs).encode())
         finally:
             os.close(folder)

@@ -80,6 +80,6 @@ def coded_octrees(stream: Path) -> Iterator[tuple[TileCodec, octree.Octree]]:
         decoder = frames.decoder
         for slot in decoder.reader.frames:
             frame = decoder.reader.record(slot.number, Frame)
-            for index, (cells, _) in enumerate(decoder.tiles(frame)):
+            for index, (cells, *_) in enumerate(decoder.tiles(frame)):
                 if cells is not None:
                     yield decoder.codec(frame, frame.tiles[index]), decoder.octree(frame, index, cells)

@@ -28,10 +28,19 @@ AS_BINARY, AS_TEXT = ", as binary", ", as text"
 ByCodec = dict[str, Measurement]
 
 
-def measure(sets: Sequence[FrameSet], preset: str, tmc3: Path | None, draco: bool, journal: Journal) -> None:
+def measure(
+    sets: Sequence[FrameSet],
+    preset: str,
+    models: Sequence[Path],
+    tmc3: Path | None,
+    draco: bool,
+    journal: Journal,
+) -> None:
     def compare(frames: FrameSet, modes: Sequence[str], others: dict[str, Callable[..., object]]) -> None:
         for mode in modes:
             journal.measure(f"{frames.name}, {mode}", _calls, frames, preset, mode)
+        for model in models:
+            journal.measure(f"{frames.name}, {WHOLE} with {model}", _calls, frames, preset, WHOLE, model)
         for name, anchor in others.items():
             journal.measure(f"{frames.name}, {name}", anchor, frames)
 
@@ -47,7 +56,7 @@ def measure(sets: Sequence[FrameSet], preset: str, tmc3: Path | None, draco: boo
             compare(_rewritten(frames, folder / "text", text=True), [WHOLE, ANY_ORDER], {XZ: anchors.xz})
 
 
-def _calls(frames: FrameSet, preset: str, mode: str) -> Measurement:
+def _calls(frames: FrameSet, preset: str, mode: str, model: Path | None = None) -> Measurement:
     """Calls of the Python API, because the other codecs are libraries too."""
     options, check = MODES[mode]
     if frames.frames[0].suffix.lower() == ".bin":  # A mode that discards will not guess the columns.
@@ -61,11 +70,19 @@ def _calls(frames: FrameSet, preset: str, mode: str) -> Measurement:
             api.decode(stream, frames.output_in(back))
 
         encode = partial(
-            api.encode, frames.frames, stream, force=True, preset=preset, verify=False, **options
+            api.encode,
+            frames.frames,
+            stream,
+            force=True,
+            preset=preset,
+            models=[model] if model else None,
+            verify=False,
+            **options,
         )
         costs = time_warm_call(encode), time_warm_call(decode)
         frames.check(back, check)
-        return measured(frames, mode, Cpu.ALL, stream.stat().st_size, *costs)
+        info, name = api.info(stream, details=False), f"{mode} with {model}" if model else mode
+        return measured(frames, name, Cpu.ALL, info.bytes, *costs, model_bytes=info.parts.model)
 
 
 def _is_coloured_voxels(frame: Path) -> bool:
@@ -134,8 +151,18 @@ def tables(runs: Sequence[Run[Measurement]]) -> dict[str, str]:
             sizes,
         ),
         "file-times": table(["encode / decode, CPU s", *CODECS], times),
+        "your-models": _own_models(sets),
         "colour": table(["set", "frames", "G-PCC, bpp", "÷ G-PCC", "any order ÷ G-PCC"], colours),
     }
+
+
+def _own_models(sets: dict[str, ByCodec]) -> str:
+    lines = []
+    for name, rows in sets.items():
+        for m in (m for codec, m in rows.items() if codec not in CODECS):
+            ratios = (figure(m.bytes / rows[c].bytes if c in rows else None, 3) for c in (WHOLE, GPCC))
+            lines.append([name, m.codec, figure(m.bytes, 0), figure(m.model_bytes, 0), *ratios])
+    return table(["set", "codec", "bytes", "embedded model, bytes", "÷ shipped", "÷ G-PCC"], lines)
 
 
 def _verdicts(whole: Measurement, size: dict[str, int]) -> list[str]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from hybridinr_jax.commands import terminal
+from hybridinr_jax.commands import settings, terminal
 from hybridinr_jax.commands.wording import count
 from hybridinr_jax.errors import CodecError
 
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
     from hybridinr_jax.bench.variants import Variant
 
 USAGE = """
-Measure HybridINR. Each command adds to a JSON file in the output folder, draws it and prints its tables.
+Measure HybridINR. Each command adds to a JSON and a CSV file in the output folder, draws them and
+prints their tables.
 
   hybridinr-bench geometry --data=DIR     size, time and memory beside G-PCC and Draco (the default)
   hybridinr-bench files --data=DIR        whole files beside xz, LAZ, Draco and G-PCC's colour
@@ -40,10 +42,13 @@ Measure HybridINR. Each command adds to a JSON file in the output folder, draws 
 
 Examples:
   hybridinr-bench --data=scans --tmc3=./tmc3 --presets=fast,default
+  hybridinr-bench geometry --data=scans --tmc3=./tmc3 --model=runs/wide
   hybridinr-bench curves --data=scans --frames=8 --model=runs/wide --model=runs/deep
 
 `hybridinr-bench COMMAND --help` lists a command's options.
 """
+
+NO_PPN = "give --no-ppn a run of `hybridinr-train --config=configs/dar.py:paper-no-ppn`"
 
 FLAGS = flags.FlagValues()
 _text = partial(flags.DEFINE_string, default=None, flag_values=FLAGS)
@@ -60,14 +65,18 @@ _list("presets", help="LIST: of fast, default, max and paper")
 _text("tmc3", help="PATH: G-PCC's program, to run beside this codec")
 _list("cpus", default=["all", "one"], help="LIST: of all (cores), one and avx2 (default: all,one)")
 _text("streams", help="DIR: where --busy leaves its streams, for a quiet run to decode without encoding")
-flags.DEFINE_bool("busy", False, "the machine has other work, so report no wall time", flag_values=FLAGS)
+flags.DEFINE_bool(
+    "busy", False, "the machine has other work: any time is CPU time on one core", flag_values=FLAGS
+)
 _text("config", help="FILE: a config of your own, in place of a preset")
+settings.define(FLAGS)
 flags.DEFINE_multi_string(
     "model", [], "DIR: a model of your own; repeat to compare several", flag_values=FLAGS
 )
 _integer("seed", default=0, lower_bound=0, help="N: for overfitting")
 _list("steps", default=["0", "100", "400", "1600"], help="LIST: overfitting steps (default: 0,100,400,1600)")
 _list("ablations", help="LIST: of no_smc, no_smc_no_ppn, scratch and prior_only (default: all)")
+_text("no_ppn", help="DIR: for no_smc_no_ppn, a run of a base layer that was pretrained without a PPN")
 _text("anchor", help="NAME: the curve to compare with (default: each set's first)")
 _integer("length", default=100, help="N: frames in the smaller stream (default: 100)")
 _list("checks", help="LIST: of commands, tiny-frames, first-command, growth, large-cloud, sorted")
@@ -82,19 +91,24 @@ def geometry(journal: Journal) -> None:
     from hybridinr_jax.configs import presets
 
     names = _chosen("presets", presets.NAMES, targets.PRESETS)
+    entrants = [benchmark.Entrant(name) for name in names]
+    entrants += [benchmark.Entrant(name, own) for own in _models() for name in FLAGS.presets or ["default"]]
     cpus = [cpu for cpu in Cpu if cpu in _chosen("cpus", list(Cpu))]
     if streams := Path(FLAGS.streams) if FLAGS.streams else None:
         streams.mkdir(parents=True, exist_ok=True)
-    plan = benchmark.Plan(names, cpus, _tmc3(), _has_draco(), streams, FLAGS.busy)
+    plan = benchmark.Plan(entrants, cpus, _tmc3(), _has_draco(), streams, FLAGS.busy)
     with _voxelised_sets() as sets:
         benchmark.measure(sets, plan, journal)
 
 
 def whole_files(journal: Journal) -> None:
     from hybridinr_jax.bench import whole_files
+    from hybridinr_jax.configs import presets
 
-    tmc3, preset = _tmc3(), _one_variant().name
-    whole_files.measure(_sets(), preset, tmc3, _has_draco(), journal)
+    if len(names := _chosen("presets", presets.NAMES, ["default"])) > 1:
+        raise flags.Error("this command takes one preset")
+    models = _models(geometry_only=False)
+    whole_files.measure(_sets(), names[0], models, _tmc3(), _has_draco(), journal)
 
 
 def limits(journal: Journal) -> None:
@@ -131,14 +145,25 @@ def curves(journal: Journal, variants: list[Variant] | None = None) -> None:
 
 def ablations(journal: Journal) -> None:
     from hybridinr_jax.configs import ablations
+    from hybridinr_jax.signals.model import load
 
     names, variants = _chosen("ablations", ablations.NAMES), []
-    for full in _variants():
-        variants.append(full)
+    no_ppn = Path(FLAGS.no_ppn) if FLAGS.no_ppn else None
+    if no_ppn and load(no_ppn).architecture["ppn"]:
+        raise CodecError(f"{no_ppn} has a PPN; {NO_PPN}")
+    if not no_ppn and "no_smc_no_ppn" in names:
+        if FLAGS.ablations:
+            raise CodecError(f"no_smc_no_ppn has no model; {NO_PPN}")
+        terminal.note(f"no_smc_no_ppn is left out; {NO_PPN}")
+        names.remove("no_smc_no_ppn")
+    for full in _variants("paper"):
+        variants.append(replace(full, config=ablations.full(full.config)))
         for name in names:
-            variants.append(
-                replace(full, name=f"{full.name}, {name}", config=ablations.ablate(full.config, name))
+            config, model = (
+                ablations.ablate(full.config, name),
+                no_ppn if name == "no_smc_no_ppn" else full.model,
             )
+            variants.append(replace(full, name=f"{full.name}, {name}", config=config, model=model))
     curves(journal, variants)
 
 
@@ -195,18 +220,29 @@ def _voxelised_sets() -> Iterator[list[FrameSet]]:
         yield [voxelised(frames, FLAGS.step, folder) for frames in _sets()]
 
 
-def _variants() -> list[Variant]:
+def _models(geometry_only: bool = True) -> list[Path]:
+    """A wrong one is refused before any work."""
+    from hybridinr_jax.signals.model import load
+
+    for path in FLAGS.model:
+        if load(path).codes_values and geometry_only:
+            raise CodecError(f"{path} codes values, and this command measures geometry; use `files`")
+    return list(map(Path, FLAGS.model))
+
+
+def _variants(usual: str = "default") -> list[Variant]:
     from hybridinr_jax.bench.variants import variants_of
 
     if FLAGS.config and FLAGS.presets:
         raise flags.Error("give --config or --presets, not both")
-    return variants_of(FLAGS.presets or ["default"], FLAGS.config, list(map(Path, FLAGS.model)), FLAGS.seed)
-
-
-def _one_variant() -> Variant:
-    if len(variants := _variants()) > 1:
-        raise flags.Error("this command takes one preset")
-    return variants[0]
+    found = variants_of(FLAGS.presets or [usual], FLAGS.config, list(map(Path, FLAGS.model)), FLAGS.seed)
+    changes = [word.partition(".")[2] for word in settings.words_of(FLAGS)]  # so that results stay apart
+    return [
+        replace(
+            own, name=" ".join([own.name, *changes]), config=settings.changed(deepcopy(own.config), FLAGS)
+        )
+        for own in found
+    ]
 
 
 def _tmc3() -> Path | None:
@@ -233,15 +269,15 @@ class Command:
     flags: str
 
 
-EXPERIMENT = "data sets frames step presets config model seed"
+EXPERIMENT = "data sets frames step presets config config.KEY model seed"
 COMMANDS = {
-    "geometry": Command(geometry, "data sets frames step presets tmc3 cpus busy streams"),
-    "files": Command(whole_files, "data sets frames presets tmc3 busy"),
+    "geometry": Command(geometry, "data sets frames step presets model tmc3 cpus busy streams"),
+    "files": Command(whole_files, "data sets frames presets model tmc3 busy"),
     "limits": Command(limits, "checks points busy"),
     "streams": Command(streams, "length busy"),
     "steps": Command(partial(each_set, "steps"), EXPERIMENT),
     "curves": Command(curves, f"{EXPERIMENT} steps busy"),
-    "ablations": Command(ablations, f"{EXPERIMENT} steps ablations busy"),
+    "ablations": Command(ablations, f"{EXPERIMENT} steps ablations no_ppn busy"),
     "tb-rate": Command(tb_rate, "anchor"),
     "parts": Command(partial(each_set, "parts"), EXPERIMENT),
     "histogram": Command(partial(each_set, "histogram"), EXPERIMENT),
@@ -258,11 +294,18 @@ def main(arguments: list[str]) -> None:
         raise flags.Error(f"give one command: {', '.join(COMMANDS)} or tables")
     for flag in (FLAGS[key] for key in FLAGS):
         if flag.present and flag.name not in _flags_of(name):
-            raise flags.Error(f"--{flag.name} is not an option of {name}")
+            raise flags.Error(f"--{flag.name.replace('_', '-')} is not an option of {name}")
     if "data" in _flags_of(name) and not FLAGS.data:
         raise flags.Error("name a folder of clouds with --data")
     if name == "tables":
         return tables(list(map(Path, pages)))
+    from hybridinr_jax.bench.machine import one_core
+
+    with one_core() if FLAGS.busy and name != "geometry" else nullcontext():  # That one then gives no times.
+        _measure(name)
+
+
+def _measure(name: str) -> None:
     from hybridinr_jax.bench import kinds
     from hybridinr_jax.bench.results import Journal
 

@@ -13,7 +13,7 @@ from typing import BinaryIO
 from absl import flags
 
 from hybridinr_jax import api
-from hybridinr_jax.commands import terminal, wording
+from hybridinr_jax.commands import settings, terminal, wording
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.format.names import printable
 from hybridinr_jax.format.summary import Extracted, Info
@@ -49,6 +49,7 @@ _switch("force", help="replace an existing file; never a folder or an input", sh
 _switch("append", help="add to the stream that --output names, and keep what it holds")
 _text("preset", default="default", help="NAME: fast, default, max or paper")
 _text("config", help="FILE: a config of your own, in place of a preset")
+settings.define(FLAGS)
 _texts("model", help="DIR: a model of your own, which the stream then holds; may be repeated")
 _switch("geometry_only", help="keep only the set of distinct finite positions")
 _number("step", help="S: move each position to the nearest multiple of S")
@@ -65,6 +66,7 @@ flags.DEFINE_list("drop", [], "LIST: what a conversion may leave out", flag_valu
 _switch("salvage", help="recover what is intact in a damaged stream, and list the rest")
 _switch("list", help="list every entry, with each frame's bounds, attributes and CRS", short_name="l")
 flags.DEFINE_integer("frame", 0, "N: the frame to draw", flag_values=FLAGS)
+_switch("values", help="draw the bits of colours and other values, and not those of positions")
 _text("backend", default="auto", help="NAME: cpu, xla or pallas (default: the best here)")
 flags.DEFINE_integer(
     "threads", None, "N: threads to use (default: all cores)", short_name="T", flag_values=FLAGS
@@ -85,13 +87,18 @@ class Outcome:
 def encode(inputs: list[str], options: api.RunOptions) -> Outcome:
     if PIPE in inputs:
         raise CodecError("a cloud cannot be read from a pipe, which has no name or format; give its file")
+    config = FLAGS.config
+    if settings.words_of(FLAGS):
+        from hybridinr_jax.configs import presets
+
+        config = settings.changed(presets.load(FLAGS.preset, config), FLAGS)
     info = api.encode(
         inputs,
         _output(),
         append=FLAGS.append,
         force=FLAGS.force,
         preset=FLAGS.preset,
-        config=FLAGS.config,
+        config=config,
         models=FLAGS.model,
         geometry_only=FLAGS.geometry_only,
         step=FLAGS.step,
@@ -143,7 +150,7 @@ def report(paths: list[str], _: api.RunOptions) -> Outcome:
 
     with outputs.workspace(output) as space:
         draft = space.draft.with_suffix(output.suffix or ".png")
-        report.report(stream, draft, FLAGS.frame)
+        report.report(stream, draft, FLAGS.frame, FLAGS.values)
         outputs.publish(draft, output, FLAGS.force)
     return Outcome(None, lambda _: f"{printable(output)}: frame {FLAGS.frame} of {printable(stream)}")
 
@@ -155,13 +162,13 @@ class Command:
     flags: str
 
 
-ENCODING = "preset config model geometry_only step any_order time_budget no_verify columns decimal"
+ENCODING = "preset config config.KEY model geometry_only step any_order time_budget no_verify columns decimal"
 COMMANDS = {
     "encode": Command(encode, "INPUT...", f"output force append {ENCODING} {RUNNING}"),
     "decode": Command(decode, "F.hpc", f"output force frames only box format drop salvage {RUNNING}"),
     "info": Command(info, "F.hpc", "list json"),
     "verify": Command(verify, "F.hpc [INPUT...]", RUNNING),
-    "report": Command(report, "F.hpc", "output force frame quiet"),
+    "report": Command(report, "F.hpc", "output force frame values quiet"),
 }
 
 

@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from absl import flags
 
+from hybridinr_jax.commands import settings
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.format.names import printable
 from hybridinr_jax.jobs.outputs import describe
@@ -31,6 +32,7 @@ def launch(
     program, *arguments = sys.argv
     end = arguments.index("--") if "--" in arguments else len(arguments)
     options = [re.sub(r"^--[\w-]+", lambda m: "--" + m[0][2:].replace("-", "_"), a) for a in arguments[:end]]
+    options = list(map(settings.set_aside, options)) if settings.FLAG in flag_values else options
     _set_up_process()
     try:
         if "--version" in options:

@@ -1,14 +1,13 @@
 """The `hybridinr-train` command: pretrain a PPN or a base layer."""
 
-import ast
-import sys
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from absl import flags
 
-from hybridinr_jax.commands import terminal
+from hybridinr_jax.commands import settings, terminal
 from hybridinr_jax.commands.wording import count
 from hybridinr_jax.errors import CodecError
 
@@ -16,27 +15,25 @@ if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
 USAGE = """
-Pretrain a model on a folder of meshes, clouds and scans. Run the same command again to resume.
+Pretrain a model on a folder of meshes, clouds and scans. Run the same command again to resume,
+or with a higher --config.rounds to train on.
 
   hybridinr-train --config=configs/ppn.py --config.data=DIR     the PPN, into runs/dense-prior
   hybridinr-train --config=configs/dar.py --config.data=DIR     the base layer under it, into runs/dense
   hybridinr encode INPUT --model=runs/dense
 
   --config=FILE[:KIND]       KIND is dense, sparse or paper for geometry, and colour or values for the rest;
-                             a larger base layer ends in -max
-  --config.KEY=VALUE         change a setting of configs/base.py, such as data, output or rounds
+                             a larger base layer ends in -max, and one without a PPN in -no-ppn
+  --config.KEY=VALUE         change a setting of configs/base.py, such as data or architecture.dar.head
   -q, --quiet                print nothing but errors
 """
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("config", None, "the config file", flag_values=FLAGS)
 flags.DEFINE_bool("quiet", False, "print nothing but errors", short_name="q", flag_values=FLAGS)
-flags.DEFINE_multi_string("set", [], "what --config.KEY=VALUE stands for", flag_values=FLAGS)
+settings.define(FLAGS)
 
 
 def run() -> None:
-    sys.argv[1:] = [
-        word.replace("--config.", "--set=", word.startswith("--config.")) for word in sys.argv[1:]
-    ]
     terminal.launch(main, USAGE, FLAGS)
 
 
@@ -48,31 +45,33 @@ def main(arguments: list[str]) -> None:
     config = presets.from_file(FLAGS.config)
     if "architecture" not in config:
         raise CodecError(f"{FLAGS.config} is not a config for pretraining; start from configs/ppn.py")
-    for setting in FLAGS.set:
-        _change(config, *setting.partition("=")[::2])
-    _train(config)
-
-
-def _change(config: "ConfigDict", key: str, text: str) -> None:
-    try:
-        value = text if isinstance(config[key], str) else ast.literal_eval(text)
-        config[key] = value
-    except (KeyError, AttributeError):
-        raise CodecError(f"the config has no setting {key!r}; see configs/base.py") from None
-    except (ValueError, SyntaxError, TypeError):
-        raise CodecError(f"--config.{key} takes a value like {config[key]!r}, not {text!r}") from None
+    _train(settings.changed(config, FLAGS))
 
 
 def _train(config: "ConfigDict") -> None:
+    from hybridinr_jax.kernels.accelerator import start_jax
+    from hybridinr_jax.pretraining import runs
+
+    runs.check(config)
+    start_jax()
+    say, done = (lambda _: None) if FLAGS.quiet else terminal.note, runs.rounds_done(config)
+    if done >= config.rounds:
+        say("there is nothing left to do; raise --config.rounds to train on")
+    else:
+        if done:
+            say(f"{runs.folder_of(config)}: resuming after round {done} of {config.rounds}")
+        _train_rounds(config, say)
+    if not FLAGS.quiet:
+        print(f"{runs.folder_of(config)}: trained for {count(max(done, config.rounds), 'round')}")
+
+
+def _train_rounds(config: "ConfigDict", say: Callable[[str], None]) -> None:
     from tensorboardX import SummaryWriter
 
-    from hybridinr_jax.kernels.backends import warn_of_unused_gpu
     from hybridinr_jax.models.export import NotExportable
     from hybridinr_jax.pretraining import pretrain, runs
     from hybridinr_jax.pretraining.data import corpus_for
 
-    warn_of_unused_gpu()
-    say = (lambda _: None) if FLAGS.quiet else terminal.note
     try:
         pretrain.exported(config, pretrain.starting_network(config))
     except NotExportable as error:
@@ -93,8 +92,6 @@ def _train(config: "ConfigDict") -> None:
                 f"{result.validation:.4f} in validation, {result.unrounded:.4f} unrounded"
             )
             show(result.number / config.rounds)
-    if not FLAGS.quiet:
-        print(f"{folder}: trained for {count(config.rounds, 'round')}")
 
 
 if __name__ == "__main__":

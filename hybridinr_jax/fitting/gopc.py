@@ -67,7 +67,7 @@ def fit(
             until = None if deadline is None else now + (deadline - now) * len(group) / len(todo)
             enhancements = _enhance(model, [gopcs[i] for i in group], config, pool, until, told)
             for i, data in zip(group, enhancements, strict=True):
-                if _pays(model, data, gopcs[i], trials[i](model)):
+                if config.overfit.always_send or _pays(model, data, gopcs[i], trials[i](model)):
                     recut = partial(signal.recut, model=model, enhanced_by=data, settings=config.tail)
                     refiners[i] = _refiner(model, data, pool.map(recut, gopcs[i]))
                 todo.remove(i)

@@ -31,6 +31,7 @@ class Objective:
     def __init__(self, architecture: dict[str, Any], optimiser: str, supervised: bool) -> None:
         self.architecture, self.supervised = ConfigDict(architecture), supervised
         self.optimiser, self.inputs = optimisers.direction(optimiser), inputs_of(self.architecture)
+        self.axes = State(0, optimisers.own_axes(optimiser))
 
     def loss(self, frozen: Tensors, nodes: jax.Array, learned: Learned, batch: Sample) -> jax.Array:
         """Bits a node: those of its children, plus its share of the enhancement's."""
@@ -42,7 +43,7 @@ class Objective:
 
     def start(self, frozen: Tensors, steps: jax.Array) -> list[jax.Array]:
         """No enhancement yet, and SMC's first step for each GoPC."""
-        return jax.tree.leaves(_each(partial(self._start, frozen), 0, _OWN, len(steps))(steps))
+        return jax.tree.leaves(_each(partial(self._start, frozen), 0, self.axes, len(steps))(steps))
 
     def advance(
         self, frozen: Tensors, state: list[jax.Array], nodes: jax.Array, batches: tuple, rates: jax.Array
@@ -56,7 +57,7 @@ class Objective:
             return state, losses, smc.steps(), jax.tree.map(integers, smc.in_steps(enhancement))
 
         structure = jax.tree.structure(jax.eval_shape(self._start, frozen, 1.0))
-        together = _each(alone, (_OWN, 0, 0, 0), (_OWN, 0, 0, 0), len(nodes))
+        together = _each(alone, (self.axes, 0, 0, 0), (self.axes, 0, 0, 0), len(nodes))
         new, losses, steps, whole = together(
             jax.tree.unflatten(structure, state), nodes, Sample(*batches), rates
         )
@@ -66,9 +67,6 @@ class Objective:
         base = refined(frozen)
         learned = Learned(jax.tree.map(jnp.zeros_like, base), SMC(len(base), step))
         return State(learned, self.optimiser.init(learned))
-
-
-_OWN = State(0, optimisers.State(count=None, moments=0))  # a shared count keeps SOAP's rare work a branch
 
 
 def _each(function: Callable[..., Any], in_axes: Any, out_axes: Any, gopcs: int) -> Callable[..., Any]:

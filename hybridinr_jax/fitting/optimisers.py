@@ -37,9 +37,9 @@ def _turn(matrix: jax.Array, sides: tuple[jax.Array, jax.Array]) -> jax.Array:
     return multiply(sides[0], multiply(matrix, sides[1]))
 
 
-def _start(weight: jax.Array, rotate: bool) -> _Moments:
+def _start(weight: jax.Array) -> _Moments:
     zeros = jnp.zeros_like(weight)
-    if weight.ndim < 2 or not rotate:
+    if weight.ndim < 2:
         return _Moments(zeros, zeros, None)
     rows, columns = (jnp.eye(size, dtype=jnp.bfloat16) for size in weight.shape)
     covariances = jnp.zeros(rows.shape), jnp.zeros(columns.shape)
@@ -86,11 +86,10 @@ def _if(condition: jax.Array, change: Callable[[Any], Any], value: Any) -> Any:
     return jax.lax.fori_loop(0, condition.astype(int), once, value)
 
 
-def scale_by_soap(rotate: bool = True, refresh_every: int = 128) -> optax.GradientTransformation:
+def scale_by_soap(refresh_every: int = 128) -> optax.GradientTransformation:
     """SOAP (Vyas et al., 2024): Adam in the eigenbasis of each matrix's gradient covariances.
 
     Neighbouring voxels are strongly correlated inputs, which slows Adam down and does not slow this.
-    Without `rotate` it is Adam.
     """
 
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
@@ -105,7 +104,7 @@ def scale_by_soap(rotate: bool = True, refresh_every: int = 128) -> optax.Gradie
         )
 
     return optax.GradientTransformation(
-        lambda params: State(jnp.int32(0), [_start(leaf, rotate) for leaf in jax.tree.leaves(params)]), update
+        lambda params: State(jnp.int32(0), [_start(leaf) for leaf in jax.tree.leaves(params)]), update
     )
 
 
@@ -113,4 +112,9 @@ def direction(name: str) -> optax.GradientTransformation:
     """An optimiser without its learning rate, which `loop.descend` takes as data."""
     if name not in ("adam", "soap"):
         raise CodecError(f"there is no optimiser named {name!r}; choose adam or soap")
-    return scale_by_soap(rotate=name == "soap")
+    return scale_by_soap() if name == "soap" else optax.scale_by_adam()
+
+
+def own_axes(name: str) -> Any:
+    """For `jax.vmap`, of an optimiser's state. A shared count keeps SOAP's rare work a branch."""
+    return State(count=None, moments=0) if name == "soap" else 0

@@ -42,7 +42,10 @@ def overfit(
     longest, began, spent = max(task.steps for task in tasks), 0.0, 0.0
     for first in range(0, longest, STEPS_PER_CALL):
         steps = np.arange(first, first + STEPS_PER_CALL)
-        rates = [rates_at(steps, task.steps, task.rate, settings.final_rate, spent) for task in tasks]
+        rates = [
+            rates_at(steps, task.steps, task.rate, settings.final_rate, settings.decay, spent)
+            for task in tasks
+        ]
         own = [task.batches.take(steps) for task in tasks]
         batches = tuple(jax.tree.map(lambda *arrays: np.stack(arrays), *own))
         state, losses, sizes, whole = traced(

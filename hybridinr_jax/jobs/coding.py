@@ -43,7 +43,8 @@ def code_all(
     gopcs: Iterable[Gopc], recipe: Recipe, workers: Workers, folder: Path | None, report: Report
 ) -> Iterator[tuple[Gopc, Coded | None]]:
     """Each GoPC in turn, with its result, or None if it has no parts. `folder` is for the journal."""
-    settings = VERSION, recipe.config.to_json_best_effort(sort_keys=True), recipe.models, recipe.time_budget
+    config = recipe.config.to_json_best_effort(sort_keys=True)
+    settings = VERSION, config, recipe.models, recipe.time_budget, recipe.given
     done = 0.0
 
     def code_batch(batch: list[Gopc]) -> list[tuple[Gopc, Coded | None]]:
@@ -128,7 +129,7 @@ def _code(
 def _fit(
     gopcs: list[dict[_Role, list[Part]]],
     share: float,
-    recipe: Recipe,
+    whole: Recipe,
     threads: int = 1,
     report: Report = lambda _: None,
 ) -> list[dict[str, _Fitted]]:
@@ -137,6 +138,7 @@ def _fit(
     roles = dict.fromkeys(role for gopc in gopcs for role in gopc)
     total, before = sum(role.effort for gopc in gopcs for role in gopc) or 1, 0.0
     for role in roles:
+        recipe = whole.for_role(role.name)
         having, values = [i for i, gopc in enumerate(gopcs) if role in gopc], role.name != Octree.role
         own = role.effort * len(having) / total
         refiners = fit(
@@ -149,7 +151,8 @@ def _fit(
         )
         before += own
         for i, refiner in zip(having, refiners, strict=True):
-            fitted[i][role.name] = _Fitted(Network.of(refiner.model, refiner.enhancement), refiner.tails)
+            data = recipe.given[role.name].data if role.name in recipe.given else refiner.enhancement
+            fitted[i][role.name] = _Fitted(Network.of(refiner.model, data), refiner.tails)
     return fitted
 
 

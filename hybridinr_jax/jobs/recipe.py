@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
@@ -14,6 +15,14 @@ from hybridinr_jax.signals.model import Model, named
 _load_model = lru_cache(maxsize=8)(Model.from_bytes)
 
 
+class Enhanced(NamedTuple):
+    """A model with an enhancement that the caller has fitted, for the parts of one role."""
+
+    role: str
+    model: bytes
+    data: bytes
+
+
 @dataclass(frozen=True)
 class Recipe:
     """It travels to the workers."""
@@ -21,6 +30,7 @@ class Recipe:
     config: ConfigDict
     models: tuple[bytes, ...] | None  # the user's own, which replace the config's for the same signal
     time_budget: float | None
+    given: dict[str, Enhanced]  # by role; these take the place of choosing and overfitting
 
     def bank(self, values: bool) -> Sequence[Model]:
         """The models to choose from, for values or else for occupancy."""
@@ -35,6 +45,10 @@ class Recipe:
         for key in "steps", "steps_per_million", "max_steps":
             config.overfit[key] = int(config.overfit[key] * share)
         return config
+
+    def for_role(self, role: str) -> "Recipe":
+        """A role whose enhancement is given has its model too, and no time for overfitting."""
+        return replace(self, models=(self.given[role].model,), time_budget=0) if role in self.given else self
 
     @property
     def effort(self) -> Effort:

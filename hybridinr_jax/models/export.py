@@ -9,7 +9,7 @@ from hybridinr_jax.kernels import program
 from hybridinr_jax.kernels.program import SIGNED, WEIGHT_ONE, Earlier, Emit, Mul, Op, Program, limit_of
 from hybridinr_jax.models.hybrid import Hybrid, variables_of
 from hybridinr_jax.models.layers import Activations, Conv, Output
-from hybridinr_jax.signals.groups import GROUPS
+from hybridinr_jax.signals.groups import group_named
 
 
 class NotExportable(CodecError):
@@ -29,11 +29,12 @@ class Recorder:
 
     def __init__(self, network: Hybrid) -> None:
         self.names = {id(variable): name for name, variable in variables_of(network).items()}
-        self.groups = {name: Value(group) for name, group in GROUPS.items()}
+        self.schedule = network.schedule
+        self.groups: dict[str, Value] = {}
         self.bits = [Value(Earlier(child)) for child in range(8)]
 
     def context(self, name: str) -> Activations:
-        return self.groups[name]
+        return self.groups.setdefault(name, Value(group_named(name, self.schedule)))
 
     def earlier(self, child: int | None = None) -> Activations:
         return self.bits if child is None else self.bits[child]

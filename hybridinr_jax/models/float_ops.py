@@ -14,7 +14,6 @@ from hybridinr_jax.models.layers import Activations, Conv, Output
 from hybridinr_jax.models.likelihood import value_bits
 from hybridinr_jax.models.products import dense
 from hybridinr_jax.models.sample import Sample
-from hybridinr_jax.signals.groups import GROUPS
 
 CAUSAL = np.triu(np.ones((8, 8), np.float32), 1)  # [bit, child]: whether the child may see the bit
 
@@ -70,15 +69,15 @@ class FloatOps:
 
     def __init__(self, sample: Sample, inputs: tuple[Input, ...], rounding: bool) -> None:
         self.sample, self.rounding = sample, rounding
-        self.rows = rows_of(inputs)
+        self.groups = {group.name: (group, rows) for group, rows in rows_of(inputs).items()}
 
     @cached_property
     def bits(self) -> jax.Array:
         return (self.sample.codes[:, None] >> jnp.arange(8, dtype=jnp.uint8) & 1).astype(jnp.float32)
 
     def context(self, name: str) -> Activations:
-        group = GROUPS[name]
-        return unpack(group, self.sample.context[:, self.rows[group]]).astype(jnp.float32) / ONE
+        group, rows = self.groups[name]
+        return unpack(group, self.sample.context[:, rows]).astype(jnp.float32) / ONE
 
     def earlier(self, child: int | None = None) -> Activations:
         return EarlierBits(self.bits) if child is None else self.bits * CAUSAL[:, child]
@@ -104,8 +103,12 @@ class FloatOps:
         """The bits that each node's children take, or each row's columns, [nodes]."""
         if self.sample.codes.ndim > 1:
             return value_bits(logits, self.sample.codes)
-        logits = logits.values if isinstance(logits, PerChild) else jnp.concatenate(logits, axis=1)
-        return jax.nn.softplus(logits * (1 - 2 * self.bits)).sum(axis=1) / np.log(2)
+        return jax.nn.softplus(self.by_child(logits) * (1 - 2 * self.bits)).sum(axis=1) / np.log(2)
+
+    @staticmethod
+    def by_child(logits: Activations) -> jax.Array:
+        """An occupancy network's logits as one array, [nodes, 8]."""
+        return logits.values if isinstance(logits, PerChild) else jnp.concatenate(logits, axis=1)
 
 
 def _factors(source: Activations, weight: jax.Array, width: int) -> tuple[jax.Array, jax.Array, int]:

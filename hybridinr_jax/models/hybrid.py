@@ -15,14 +15,14 @@ from hybridinr_jax.models import FAMILIES
 from hybridinr_jax.models.float_ops import FloatOps
 from hybridinr_jax.models.layers import Activations, Ops
 from hybridinr_jax.models.sample import Sample
-from hybridinr_jax.signals.groups import GROUPS
+from hybridinr_jax.signals.groups import group_named
 
 
 class Hybrid(nnx.Module):
     """The logits of a node's children or a row's columns. Either network may be None."""
 
     def __init__(self, architecture: ConfigDict, *, rngs: nnx.Rngs) -> None:
-        family = _family(architecture.family)
+        family, self.schedule = _family(architecture.family), architecture.schedule
         self.ppn = family.PPN(architecture, rngs=rngs) if architecture.ppn else None
         self.dar = family.DAR(architecture, rngs=rngs) if architecture.dar else None
 
@@ -51,8 +51,8 @@ def inputs_of(architecture: ConfigDict) -> tuple[Input, ...]:
 
     class Spy(FloatOps):
         def context(self, name: str) -> Activations:
-            read.add(GROUPS[name])
-            return jnp.zeros((BLOCK, GROUPS[name].width))
+            read.add(group := group_named(name, architecture.schedule))
+            return jnp.zeros((BLOCK, group.width))
 
     sample = Sample(None, np.zeros(BLOCK, np.uint8), None, np.zeros((BLOCK, 27), np.int32))
     spy = Spy(sample, (), rounding=False)

@@ -31,7 +31,7 @@ class Output(Enum):
 
 class Ops(Protocol):
     def context(self, name: str) -> Activations:
-        """One of `context.GROUPS`."""
+        """One of the signal's groups of context."""
 
     def earlier(self, child: int | None = None) -> Activations:
         """The node's eight bits, zero from `child` on. Without `child`: each child's own such view."""

@@ -12,7 +12,7 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from hybridinr_jax.models.layers import MLP, Activations, Conv, Ops, Output, Prior
-from hybridinr_jax.signals.occupancy.groups import GROUPS
+from hybridinr_jax.signals.groups import group_named
 
 
 class Network(nnx.Module):
@@ -22,7 +22,8 @@ class Network(nnx.Module):
 
     def __init__(self, config: ConfigDict, before: ConfigDict | None, *, rngs: nnx.Rngs) -> None:
         self.context = tuple(config.context)
-        inputs = sum(GROUPS[name].width for name in self.context) + (before.trunk[-1] if before else 0)
+        inputs = sum(group_named(name, "parity").width for name in self.context)
+        inputs += before.trunk[-1] if before else 0
         self.trunk = self.Trunk(inputs, tuple(config.trunk), rngs=rngs)
         self.head = Conv(config.trunk[-1] + 8, config.head, per_child=True, rngs=rngs)
         self.logit = Conv(config.head + (before.head if before else 0), 1, per_child=True, rngs=rngs)

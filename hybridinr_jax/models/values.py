@@ -13,12 +13,13 @@ from ml_collections import ConfigDict
 
 from hybridinr_jax.kernels.program import CURVE_LOGITS
 from hybridinr_jax.models.layers import MLP, Activations, Conv, Ops, Output, Prior
-from hybridinr_jax.signals.values.groups import CODED, GROUPS
+from hybridinr_jax.signals.groups import group_named
+from hybridinr_jax.signals.values.groups import CODED, SCHEDULE
 from hybridinr_jax.signals.values.table import COLUMNS
 
 
 def _width(names: tuple[str, ...]) -> int:
-    return sum(GROUPS[name].width for name in names)
+    return sum(group_named(name, SCHEDULE).width for name in names)
 
 
 class Network(nnx.Module):

@@ -133,6 +133,12 @@ def unpack_box(
     return _joined(empty, renumbered, sum(len(piece) for piece, _ in pieces), placed)
 
 
+def unpack_alone(preamble: Parts, tile: DecodedTile) -> Cloud:
+    """One tile's rows, finite or not, in the order in which they were coded."""
+    empty, placed = read_preamble(preamble.header)
+    return _unpack_rows(empty, preamble.positions, placed, None, tile)[0]
+
+
 def _joined(empty: Cloud, pieces: Iterable[tuple[Cloud, np.ndarray]], count: int, placed: bool) -> Cloud:
     """Each piece is copied in as it arrives, so that memory holds the cloud only once."""
     attributes = {name: np.empty(count, kind.dtype) for name, kind in empty.attributes.items()}

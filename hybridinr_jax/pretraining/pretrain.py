@@ -88,7 +88,7 @@ def pretrain(config: ConfigDict, corpus: Corpus | Measurements) -> Iterator[Roun
     supply, folder = Supply(config, corpus, inputs), runs.claim(config)
     options = ocp.CheckpointManagerOptions(max_to_keep=1, enable_async_checkpointing=False)
     with (
-        ocp.CheckpointManager(folder.absolute() / "checkpoints", options=options) as saved,
+        ocp.CheckpointManager(folder.absolute() / runs.CHECKPOINTS, options=options) as saved,
         ThreadPoolExecutor(1) as loader,
         ExitStack() as leaving,
     ):
@@ -122,7 +122,9 @@ def _train_round(
     steps, losses = config.batches_per_round * config.passes, []
     for start in range(0, steps, _STEPS_PER_CALL):
         own = np.arange(start, min(start + _STEPS_PER_CALL, steps))
-        rates = rates_at(number * steps + own, config.rounds * steps, config.rate, config.final_rate)
+        rates = rates_at(
+            number * steps + own, config.rounds * steps, config.rate, config.final_rate, config.decay
+        )
         batches = jax.device_put(pool.take(own), devices.split_along(1, config.batch))
         state, loss = train(state, batches, rates)
         losses.append(np.asarray(loss))

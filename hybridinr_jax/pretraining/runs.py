@@ -1,6 +1,7 @@
 """A training run's folder: its config, its float weights and, if it can be exported, its model."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from ml_collections import ConfigDict
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.signals import model
 
-CONFIG, FLOATS = "config.json", "floats.npz"
+CONFIG, FLOATS, CHECKPOINTS = "config.json", "floats.npz", "checkpoints"
 
 
 def folder_of(config: ConfigDict) -> Path:
@@ -21,22 +22,47 @@ def plain(config: ConfigDict) -> dict[str, Any]:
     return json.loads(config.to_json())
 
 
-def claim(config: ConfigDict) -> Path:
-    """Make the run's folder, or check that the run in it has these settings."""
+def check(config: ConfigDict) -> dict[str, Any]:
+    """Refuse a folder that holds anything but a run with these settings. Only its rounds may differ."""
     folder, settings = folder_of(config), plain(config) | {"output": ""}
     if config.architecture.ppn and config.architecture.dar:
         settings["prior"] = model.load(config.prior).hash.hex()
-    if not (folder / CONFIG).exists():
-        if folder.exists() and any(folder.iterdir()):
-            raise CodecError(f"{folder} holds files but no training run; set --config.output to a new folder")
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / CONFIG).write_text(json.dumps(settings, indent=2))
-    earlier = json.loads((folder / CONFIG).read_text())
-    if changed := sorted(key for key in settings | earlier if settings.get(key) != earlier.get(key)):
-        raise CodecError(
-            f"{folder}: this run has another {', '.join(changed)}; restore that or set --config.output"
-        )
+    if (folder / CONFIG).exists():
+        try:
+            # A run may be older than some setting.
+            earlier = settings | json.loads((folder / CONFIG).read_text()) | {"rounds": config.rounds}
+        except (ValueError, TypeError):
+            raise CodecError(f"{folder / CONFIG} is not a run's config; set --config.output") from None
+        if changed := ", ".join(_differences(earlier, settings)):
+            raise CodecError(f"{folder}: this run has another {changed}; restore that or set --config.output")
+    elif folder.exists() and any(folder.iterdir()):
+        raise CodecError(f"{folder} holds files but no training run; set --config.output to a new folder")
+    return settings
+
+
+def _differences(earlier: Any, now: Any, key: str = "") -> Iterator[str]:
+    if isinstance(earlier, dict) and isinstance(now, dict):
+        for inner in sorted(earlier | now):
+            yield from _differences(earlier.get(inner), now.get(inner), f"{key}.{inner}")
+    elif earlier != now:
+        yield f"{key[1:]} ({earlier!r})"
+
+
+def claim(config: ConfigDict) -> Path:
+    """Make the run's folder or take it up again, and note the settings in it."""
+    folder, settings = folder_of(config), check(config)
+    settings["rounds"] = max(config.rounds, rounds_done(config))
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = folder / f"draft-{CONFIG}"
+    draft.write_text(json.dumps(settings, indent=2))
+    draft.replace(folder / CONFIG)
     return folder
+
+
+def rounds_done(config: ConfigDict) -> int:
+    from orbax.checkpoint.utils import checkpoint_steps
+
+    return max(checkpoint_steps(folder_of(config).absolute() / CHECKPOINTS), default=0)
 
 
 def save_floats(folder: Path, weights: dict[str, Any]) -> None:

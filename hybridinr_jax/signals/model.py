@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 from functools import cache, cached_property
 from math import prod
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -120,8 +121,10 @@ def _assemble(description: _Description, planes: bytes) -> Model:
     return model
 
 
-def load(path: Path | str) -> Model:
+def load(path: PathLike[str] | str | Model) -> Model:
     """The model in a training run's folder or in a model file, or else the shipped one of that name."""
+    if isinstance(path, Model):
+        return path
     file = Path(path) / f"model{SUFFIX}" if Path(path).is_dir() else Path(path)
     if file.is_file():
         return Model.from_bytes(file.read_bytes())

@@ -1,4 +1,6 @@
+import csv
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +8,7 @@ import pytest
 
 from hybridinr_jax import api
 from hybridinr_jax.bench import benchmark, kinds, profiler, results, streams
-from hybridinr_jax.bench.machine import Cpu, time_command
+from hybridinr_jax.bench.machine import Cost, Cpu, time_command
 from hybridinr_jax.bench.sets import hills, write_ply
 from hybridinr_jax.configs import presets
 from hybridinr_jax.fitting.gopc import Refiner
@@ -83,6 +85,34 @@ def test_curves_count_an_embedded_model_apart(command):
     assert rows("tb-rate")[0].tb_rate == pytest.approx(own.bytes / shipped.bytes - 1)
 
 
+def test_your_model_stands_beside_the_shipped_one_in_tables_and_csv(command, tmc3, monkeypatch):
+    def encode(frames, stream, *flags, cpu):  # in this process, which is quicker
+        preset, *models = (flag.partition("=")[2] for flag in flags)
+        api.encode(frames.frames, stream, preset=preset, models=models, geometry_only=True)
+
+    monkeypatch.setattr(benchmark, "encode_set", encode)
+    monkeypatch.setattr(benchmark, "decode_set", lambda *_: Cost(1, 1))
+    model = named(presets.get_config("fast").models[0])
+    Path("mine").mkdir()
+    size = Model("mine", model.architecture, model.program).save(Path("mine")).stat().st_size
+    ran = command(f"--data=data --presets=fast --model=mine --cpus=all --busy --tmc3={tmc3}")
+    assert ran.status == 0 and "embedded model, bytes" in ran.out and f"| {size:,} |" in ran.out
+    lines = {
+        line["codec"]: line for line in csv.DictReader(Path("results/geometry.csv").read_text().splitlines())
+    }
+    shipped, own = lines["fast"], lines["fast with mine"]
+    assert (shipped["model_bytes"], own["model_bytes"]) == ("0", str(size))
+    assert 0 < int(own["bytes"]) - int(shipped["bytes"]) < 40 and float(lines["G-PCC"]["encode.seconds"]) > 0
+
+
+def test_a_busy_curve_is_timed_on_one_core_and_named_after_its_settings(command):
+    cores = os.sched_getaffinity(0)
+    assert command("curves --data=data --steps=0 --busy --config.tail.price=0.5").status == 0
+    ((run, point),) = results.newest(kinds.load(Path("results"), "curves"))
+    assert (run.hardware.cores, point.variant) == (1, "default tail.price=0.5")
+    assert os.sched_getaffinity(0) == cores
+
+
 def test_a_run_without_an_exported_model_gets_an_estimate(command):
     model = named(presets.get_config("fast").models[0])
     Path("run").mkdir()
@@ -95,7 +125,7 @@ def test_a_run_without_an_exported_model_gets_an_estimate(command):
 
 
 def test_an_ablation_without_overfitting_is_one_point(command):
-    assert command("ablations --data=data --steps=0,16 --ablations=prior_only").status == 0
+    assert command("ablations --data=data --steps=0,16 --ablations=prior_only --presets=default").status == 0
     points = [(point.variant, point.steps) for point in rows("ablations")]
     assert points == [("default", 0), ("default", 16), ("default, prior_only", 0)]
 
@@ -136,6 +166,9 @@ def test_sorted_voxels_are_measured_against_their_target(command):
         ("--data=data --step=0", "above 0"),
         ("curves --data=data --steps=many", "whole numbers"),
         ("curves --data=data --model=absent", "no model"),
+        ("--data=data --model=colour", "use `files`"),
+        ("ablations --data=data --ablations=no_smc_no_ppn", "paper-no-ppn"),
+        ("ablations --data=data --no-ppn=paper", "has a PPN"),
         ("limits --data=data", "not an option"),
         ("tb-rate", "run `curves`"),
         ("tables", "results"),

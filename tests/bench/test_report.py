@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from hybridinr_jax import CodecError, api
+from hybridinr_jax import Cloud, CodecError, api
 from hybridinr_jax.bench import render, report
 from hybridinr_jax.bench.sets import hills
+from hybridinr_jax.configs import presets
 from hybridinr_jax.format.records import Frame
 from hybridinr_jax.signals.occupancy import octree
 
@@ -25,6 +26,23 @@ def test_each_point_has_its_own_coordinates_and_its_share_of_the_bytes():
     assert np.array_equal(costs.positions[costs.bits.argmax()], points[-1])
     parts = api.info(stream).parts
     assert costs.bits.sum() / 8 == pytest.approx(parts.geometry + parts.positions, abs=12)
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_the_colours_bits_lie_where_the_noise_is(copies):
+    points, rng = hills(22_500), np.random.default_rng(0)
+    noisy = points[:, 0] > 100
+    shade = 100 + points[:, 1] // 2 + rng.normal(0, 1 + 9 * noisy)
+    colours = dict.fromkeys(("red", "green", "blue"), np.tile(shade.astype(np.uint8), copies))
+    config = presets.get_config("default")
+    config.columns.hope, config.columns.overfit.max_steps, config.overfit.max_steps = 1.0, 0, 0
+    stream = api.compress(Cloud(np.tile(points, (copies, 1)), colours), config=config)
+    with api.open(stream) as frames:
+        reader = frames.decoder.reader
+        costs = report.frame_costs(frames.decoder, reader.record(reader.frames[0].number, Frame), values=True)
+    assert costs.bits.sum() / 8 == pytest.approx(api.info(stream).parts.values, abs=32)
+    noisy = costs.positions[:, 0] > 100
+    assert costs.bits[noisy].mean() > 1.5 * costs.bits[~noisy].mean()
 
 
 def test_near_points_hide_far_ones():
@@ -49,3 +67,5 @@ def test_the_picture_and_what_cannot_be_drawn(tmp_path):
     for output, frame, cause in ("b.png", 1, "no finite"), ("b.png", 2, "no frame 2"), ("b.doc", 0, "format"):
         with pytest.raises(CodecError, match=cause):
             report.report(stream, tmp_path / output, frame)
+    with pytest.raises(CodecError, match="leave out --values"):
+        report.report(stream, tmp_path / "b.png", values=True)

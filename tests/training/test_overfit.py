@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from hybridinr_jax.configs import ablations, presets
 from hybridinr_jax.fitting import gopc, samples
 from hybridinr_jax.fitting.loop import mean_bits
+from hybridinr_jax.fitting.rates import rates_at
 from hybridinr_jax.kernels.program import WEIGHT_ONE, as_floats
 from hybridinr_jax.models.hybrid import Hybrid, with_weights
 from hybridinr_jax.models.smc import SMC, EntropyBottleneck, integers
@@ -49,6 +50,16 @@ def test_the_same_settings_give_the_same_enhancement():
 
 def test_an_enhancement_that_does_not_pay_is_left_out():
     assert fitted([octree.build(surface(12))]).enhancement == b""
+
+
+def test_an_ablation_sends_it_all_the_same():
+    assert ablations.get_config("no_smc").overfit.always_send
+    assert fitted([octree.build(surface(12))], always_send=True).enhancement
+
+
+def test_step_decay_takes_a_share_off_the_rate_down_to_its_floor():
+    rates = rates_at(np.arange(6), total=5, rate=0.8, final_rate=0.15, decay=0.5)
+    assert rates == pytest.approx([0.8, 0.4, 0.2, 0.15, 0.15, 0])
 
 
 @pytest.mark.parametrize("rate", [float("nan"), 1e9])

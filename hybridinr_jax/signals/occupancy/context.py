@@ -8,11 +8,13 @@ from itertools import product
 
 import numpy as np
 
+from hybridinr_jax.errors import CodecError
 from hybridinr_jax.kernels.jit import compiled
 from hybridinr_jax.kernels.program import BLOCK, padded
 from hybridinr_jax.kernels.vector import AHEAD, LANES, load, narrow, prefetch, store
 from hybridinr_jax.signals.occupancy import nearest_context
-from hybridinr_jax.signals.occupancy.groups import SCHEDULES
+from hybridinr_jax.signals.occupancy.features import Feature, Known, own_features
+from hybridinr_jax.signals.occupancy.groups import GROUPS, SCHEDULES
 from hybridinr_jax.signals.occupancy.level import CENTRE, TAP_CHILD, TAP_PARENT, Level
 from hybridinr_jax.signals.occupancy.octree import CHILD_COUNT
 
@@ -26,6 +28,25 @@ def prepare(level: Level, stage: int) -> None:
         level.memo["statistics"] = np.array([_statistics(level.parent_codes[:-1]), 0], np.int32)
     if stage == 1:
         level.memo["statistics"][1] = _statistics(level.known[level.slots[level.stages[0]]])
+    for group in level.tree.inputs:
+        if group.name not in GROUPS and group.name in own_features():
+            _prepare_feature(level, stage, own_features()[group.name])
+
+
+def _prepare_feature(level: Level, stage: int, feature: Feature) -> None:
+    """An encoder's level has all its bytes, so the feature is shown only those of earlier stages."""
+    codes, nodes = np.zeros(level.count + 1, np.uint8), level.stages[stage]
+    for earlier in level.stages[:stage]:
+        codes[earlier] = level.known[level.slots[earlier]]
+    neighbours = level.neighbours.view()
+    neighbours.flags.writeable = False  # The compiled loops index by them.
+    table = level.memo[f"feature {feature.group.name}"] = np.empty(
+        (level.count, feature.group.words), np.int32
+    )
+    if len(nodes):
+        table[nodes] = feature.packed(
+            Known(level.cells.astype(np.int64), codes, neighbours, level.below), nodes
+        )
 
 
 def describe(level: Level, stage: int, nodes: np.ndarray) -> np.ndarray:
@@ -54,6 +75,10 @@ def describe(level: Level, stage: int, nodes: np.ndarray) -> np.ndarray:
                 out[1:] = level.memo["statistics"][:, None]
             case "siblings":
                 _siblings(out, nodes, level.slots, level.cells, level.parent_codes, level.below)
+            case name if name in own_features():
+                out[:, : len(nodes)] = level.memo[f"feature {name}"][nodes].T
+            case name:
+                raise CodecError(f"nothing fills the context {name!r}; define it as in docs/research.md")
     return context
 
 

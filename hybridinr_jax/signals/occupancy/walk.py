@@ -4,7 +4,7 @@ Symbols go by scale, stage, child, then Morton order. A tile may have several su
 range coder and an equal run of a stage's nodes, so that several cores can share one tile.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
@@ -55,18 +55,23 @@ class TileCodec:
             raise CodecError(DAMAGED)
         return cells
 
-    def bits(self, octree: Octree) -> list[np.ndarray]:
-        """What each node's children cost, by scale, in Morton order. It runs on the XLA backend."""
-        backend, costs = backends.create("xla", self.program), []
+    def child_bits(self, octree: Octree) -> Iterator[np.ndarray]:
+        """What each child costs, [nodes, 8], for each scale that the networks code. It runs on XLA."""
+        backend = backends.create("xla", self.program)
         for level, codes in recorded_levels(octree, self.program.inputs, self.schedule):
-            costs.append(np.zeros(level.count, np.float32))
+            bits = np.zeros((level.count, 8), np.float32)
             neighbours = level.neighbours if self.program.reads_neighbours else None
             for stage, nodes in enumerate(level.stages):
                 context.prepare(level, stage)
                 if len(nodes):
                     meter = Meter(len(nodes))
                     backend.code(context.describe(level, stage, nodes), neighbours, codes[nodes], meter)
-                    costs[-1][nodes] = meter.bits
+                    bits[nodes] = meter.bits
+            yield bits
+
+    def bits(self, octree: Octree) -> list[np.ndarray]:
+        """What each node's children cost together, by scale, in Morton order."""
+        costs = [bits.sum(axis=1) for bits in self.child_bits(octree)]
         for scales in range(octree.tail, 0, -1):  # The nodes of such a scale share its bits evenly.
             cells, codes = octree.without(scales).cells(), octree.levels[-scales]
             costs.append(np.full(len(codes), tail.bits(cells, codes) / len(codes), np.float32))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybridinr_jax.kernels import backends, cpu, mixture
-from hybridinr_jax.kernels.coder import PRECISION, Coder
+from hybridinr_jax.kernels.coder import POSITION, PRECISION, RANGE, WINDOW, Coder
 from hybridinr_jax.kernels.jit import compiled
 from hybridinr_jax.kernels.program import BLOCK, CURVE_LOGITS, Program
 from hybridinr_jax.kernels.vector import LANES, aligned_zeros, load, store
@@ -60,15 +60,31 @@ class ValueCodec:
         """What some rows take. An encoder knows every value, so it can code any rows as one round."""
         return 8 * len(self.code(tile, turns, np.array([len(turns)]), Coder()).finish())
 
+    def value_bits(self, values: Values) -> np.ndarray:
+        """What the coder spends on each value, float32 [rows, columns]."""
+        rounds, coder = rounds_of(values.surroundings), Coder()
+        tile, by_turn = arrange(values, rounds)[0], np.empty(values.columns.shape[::-1], np.float32)
+        coder.reserve((BLOCK + 1) * mixture.MOST_BITS // PRECISION)
+        machine, block = (
+            backends.create("cpu", self.program).machine(),
+            context.block_for(self.program.inputs),
+        )
+        _meter(
+            machine, tile, block, self._room(), np.arange(values.nodes), by_turn, coder.state, coder.buffer
+        )
+        return by_turn[np.argsort(rounds.order)]
+
     def code(self, tile: Tile, turns: np.ndarray, ends: np.ndarray, coder: Coder) -> Coder:
         coder.reserve(tile.columns * len(turns) * mixture.MOST_BITS // PRECISION)
         machine, block = self.backend.machine(), context.block_for(self.program.inputs)
+        walk = _walk if isinstance(machine, cpu.Machine) else _walk.py_func
+        walk(machine, tile, block, self._room(), turns, ends, coder.state, coder.buffer)
+        return coder
+
+    def _room(self) -> _Room:
         logits = self.program.emits[0]
         shapes = (logits,), (mixture.TERMS,), (1 + logits // CURVE_LOGITS, 4), (COLUMNS,), ()
-        room = _Room(*(aligned_zeros((*shape, BLOCK)) for shape in shapes))
-        walk = _walk if isinstance(machine, cpu.Machine) else _walk.py_func
-        walk(machine, tile, block, room, turns, ends, coder.state, coder.buffer)
-        return coder
+        return _Room(*(aligned_zeros((*shape, BLOCK)) for shape in shapes))
 
 
 @compiled
@@ -92,6 +108,40 @@ def _walk(
                 cpu.evaluate(machine, column, block.context, room.logits)
                 _code_column(tile, block, room, own, column, state, buffer)
         start = end
+
+
+@compiled
+def _meter(
+    machine: Any,
+    tile: Tile,
+    block: Block,
+    room: _Room,
+    turns: np.ndarray,
+    bits: np.ndarray,
+    state: np.ndarray,
+    buffer: np.ndarray,
+) -> None:
+    """Code each number once more by itself, and see how far that narrows a fresh range."""
+    fresh = state.copy()
+    for first in range(0, len(turns), BLOCK):
+        own = turns[first : first + BLOCK]
+        context.describe(tile, block, own)
+        for column in range(tile.columns):
+            context.pose(tile, block, column)
+            cpu.evaluate(machine, column, block.context, room.logits)
+            _code_column(tile, block, room, own, column, state, buffer)
+            for i in range(len(own)):
+                for field in range(len(state)):
+                    state[field] = fresh[field]
+                numbers, lows, highs = (
+                    block.problem[NUMBER, i:],
+                    block.problem[LOW, i:],
+                    block.problem[HIGH, i:],
+                )
+                mixture.code_numbers(
+                    numbers, lows, highs, 1, room.mixture[:, :, i:], room.masses, state, buffer
+                )
+                bits[own[i], column] = 8 * state[POSITION] + WINDOW - np.log2(state[RANGE])
 
 
 @compiled
