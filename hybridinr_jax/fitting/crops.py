@@ -5,14 +5,15 @@ patch, or several small scales whole. Nodes beside the cut are the halo: they ar
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from hybridinr_jax.kernels.program import Input
 from hybridinr_jax.models.sample import Sample
-from hybridinr_jax.signals.occupancy import context
 from hybridinr_jax.signals.occupancy.level import Level, recorded_levels
 from hybridinr_jax.signals.occupancy.octree import Octree, count_nodes
+from hybridinr_jax.signals.occupancy.stages import described
 
 SPLIT_FROM = 2048  # nodes; such a crop joins two runs from different places, which steadies its gradient
 
@@ -38,20 +39,24 @@ def draw(
     )
     for octree in octrees:
         for level, codes in recorded_levels(octree, inputs, schedule):
-            context.prepare(level, 0)
-            for index in np.flatnonzero((starts > -run) & (starts < level.count)):
-                start, (crop, slot) = int(starts[index]), divmod(int(index), runs_a_crop)
+            inside = np.flatnonzero((starts > -run) & (starts < level.count))
+            for part in described(level, partial(_runs, starts[inside], run)):
+                index = int(inside[part.number])
+                start, (crop, slot) = int(starts[index]), divmod(index, runs_a_crop)
                 first, last = max(start, 0), min(start + run, level.count)
                 at = slot * run + first - start
                 to = crop, slice(at, at + last - first)
                 neighbours, halo = _cut(level, first, last)
-                rows = context.describe(level, 0, level.stages[0][first:last]).T[: last - first]
-                sample.context[to], sample.codes[to], sample.weights[to] = rows, codes[first:last], ~halo
+                sample.context[to], sample.codes[to], sample.weights[to] = part.rows, codes[part.nodes], ~halo
                 sample.neighbours[to] = np.where(neighbours < last - first, neighbours + at, size)
             starts -= level.count
     return sample._replace(
         weights=sample.weights * (batches * size / max(1, int(np.count_nonzero(sample.weights))))
     )
+
+
+def _runs(starts: np.ndarray, length: int, nodes: np.ndarray) -> list[np.ndarray]:
+    return [nodes[max(start, 0) : start + length] for start in starts.tolist()]
 
 
 def _cut(level: Level, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:

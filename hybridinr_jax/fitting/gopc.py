@@ -12,8 +12,9 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from hybridinr_jax.fitting.signals import signal_of
-from hybridinr_jax.fitting.tasks import count_nodes, steps_for, task_for
+from hybridinr_jax.fitting.tasks import count_nodes, room_for_walks, steps_for, task_for
 from hybridinr_jax.fitting.trial import Trial
+from hybridinr_jax.fitting.walks import Walks
 from hybridinr_jax.signals import enhancement
 from hybridinr_jax.signals.codecs import Part, codec
 from hybridinr_jax.signals.model import Model, named
@@ -48,7 +49,8 @@ def fit(
         if seconds != 0 and any(steps_for(gopc, config.overfit) for gopc in gopcs):
             pool.submit(import_module, "jax")  # while the compiled loops below leave the GIL free
         cut = partial(signal.cut, model=bank[-1], settings=config.tail)
-        gopcs = [list(pool.map(cut, gopc)) for gopc in gopcs]
+        walks = Walks(room_for_walks(gopcs, bank[-1].program.inputs, config.overfit))
+        gopcs = [list(pool.map(cut, (signal.kept(part, walks) for part in gopc))) for gopc in gopcs]
         trials = [cache(partial(Trial.of, gopc, seed=config.seed)) for gopc in gopcs]
         chosen = [_choose(bank, trial, pool) for trial in trials]
         if config.start != "pretrained":
@@ -65,7 +67,7 @@ def fit(
             group = [i for i in todo if chosen[i] is model][: _at_once(config, len(todo))]
             now, told = monotonic(), partial(report, total - len(todo), len(group))
             until = None if deadline is None else now + (deadline - now) * len(group) / len(todo)
-            enhancements = _enhance(model, [gopcs[i] for i in group], config, pool, until, told)
+            enhancements = _enhance(model, [gopcs[i] for i in group], config, pool, walks, until, told)
             for i, data in zip(group, enhancements, strict=True):
                 if config.overfit.always_send or _pays(model, data, gopcs[i], trials[i](model)):
                     recut = partial(signal.recut, model=model, enhanced_by=data, settings=config.tail)
@@ -96,7 +98,8 @@ def _ablated(models: list[Model], config: ConfigDict) -> list[Model]:
 def _choose(bank: Sequence[Model], trial: Callable[[Model], Trial], pool: ThreadPoolExecutor) -> Model:
     if len(bank) == 1:
         return bank[0]
-    costs = pool.map(lambda model: trial(model).bits(model.program).mean(), bank)
+    trials = {model: trial(model) for model in reversed(bank)}  # The last one's walk can serve the others.
+    costs = pool.map(lambda model: trials[model].bits(model.program).mean(), bank)
     return bank[int(np.argmin([cost / PREFERENCE**rank for rank, cost in enumerate(costs)]))]
 
 
@@ -105,6 +108,7 @@ def _enhance(
     gopcs: list[Gopc],
     config: ConfigDict,
     pool: ThreadPoolExecutor,
+    walks: Walks,
     deadline: float | None,
     progress: Callable[[float], None],
 ) -> list[bytes]:
@@ -113,6 +117,7 @@ def _enhance(
     from hybridinr_jax.fitting.overfit import overfit
 
     tasks = [task.result() for task in drawn]
+    walks.forget()  # Overfitting needs the memory.
     changes = overfit(model.architecture, model.program.tensors, tasks, config.overfit, deadline, progress)
     return list(map(enhancement.encode, changes))
 

@@ -1,18 +1,19 @@
 """Draw an octree's nodes at random, with their context: to learn from, or to try a program on."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from hybridinr_jax.fitting import crops
+from hybridinr_jax.fitting.walks import levels_of
 from hybridinr_jax.kernels import cpu
 from hybridinr_jax.kernels.coder import Coder
 from hybridinr_jax.kernels.program import Input, Program
 from hybridinr_jax.models.sample import Sample
 from hybridinr_jax.signals.model import Model
-from hybridinr_jax.signals.occupancy import context
-from hybridinr_jax.signals.occupancy.level import recorded_levels
 from hybridinr_jax.signals.occupancy.octree import Octree, count_nodes
+from hybridinr_jax.signals.occupancy.stages import described
 
 
 def trial(
@@ -51,15 +52,17 @@ def draw(
     codes = np.empty(wanted, np.uint8)
     places = rng.permutation(taken)
     for octree in octrees:
-        for level, truth in recorded_levels(octree, inputs, schedule):
+        for level, truth in levels_of(octree, inputs, schedule):
             own, chosen = chosen[: level.count], chosen[level.count :]
-            for stage, members in enumerate(level.stages):
-                context.prepare(level, stage)
-                picked = members[own[members]]
-                to, places = places[: len(picked)], places[len(picked) :]
-                rows[to], codes[to] = context.describe(level, stage, picked).T[: len(picked)], truth[picked]
+            for run in described(level, partial(_among, own)):
+                to, places = places[: len(run.nodes)], places[len(run.nodes) :]
+                rows[to], codes[to] = run.rows, truth[run.nodes]
     again = np.arange(taken, wanted) % taken
     rows[taken:], codes[taken:] = rows[again], codes[again]
     return Sample(
         rows.reshape(batches, size, -1), codes.reshape(batches, size), np.ones((batches, size), np.float32)
     )
+
+
+def _among(chosen: np.ndarray, nodes: np.ndarray) -> list[np.ndarray]:
+    return [nodes[chosen[nodes]]]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridinr_jax.fitting import rows, samples, tails
+from hybridinr_jax.fitting import rows, samples, tails, walks
 from hybridinr_jax.kernels.program import Program
 from hybridinr_jax.models.sample import Sample
 from hybridinr_jax.signals.values.groups import SCHEDULE
@@ -26,9 +26,11 @@ class Signal:
     cut: Callable[..., Any] = _whole
     contested: Callable[..., Any] = _whole
     recut: Callable[..., Any] = _whole
+    # (part, walks): the part, such that those choices share one walk of it
+    kept: Callable[..., Any] = _whole
 
 
-OCCUPANCY = Signal(samples.draw, samples.trial, tails.cut, tails.contested, tails.recut)
+OCCUPANCY = Signal(samples.draw, samples.trial, tails.cut, tails.contested, tails.recut, walks.kept)
 VALUES = Signal(rows.draw, rows.trial)
 
 

@@ -3,13 +3,15 @@
 import numpy as np
 from ml_collections import ConfigDict
 
+from hybridinr_jax.fitting.walks import levels_of
 from hybridinr_jax.kernels import cpu
 from hybridinr_jax.kernels.coder import Coder
 from hybridinr_jax.signals import enhancement
 from hybridinr_jax.signals.model import Model
-from hybridinr_jax.signals.occupancy import context, tail
-from hybridinr_jax.signals.occupancy.level import Level, recorded_levels
+from hybridinr_jax.signals.occupancy import tail
+from hybridinr_jax.signals.occupancy.level import Level
 from hybridinr_jax.signals.occupancy.octree import Octree
+from hybridinr_jax.signals.occupancy.stages import described
 
 PROBE = 8192  # nodes of a scale that the networks are tried on
 MIN_POINTS = 4096  # fewer cannot teach the counters
@@ -49,7 +51,7 @@ def _best(octree: Octree, longest: int, model: Model, enhanced_by: bytes, price:
     if octree.tail == longest or model.program.reads_neighbours:
         return octree.with_tail(longest)
     backend, saved = cpu.Backend(enhancement.apply(model, enhanced_by)), [0.0]
-    for level, codes in recorded_levels(octree, model.program.inputs, model.schedule):
+    for level, codes in levels_of(octree, model.program.inputs, model.schedule):
         if level.below < longest:
             by_networks = _bits_a_node(backend, level, codes)
             margin = tail.bits(level.cells, codes) / level.count - by_networks - price
@@ -61,9 +63,7 @@ def _best(octree: Octree, longest: int, model: Model, enhanced_by: bytes, price:
 
 def _bits_a_node(backend: cpu.Backend, level: Level, codes: np.ndarray) -> float:
     coder, count = Coder(), 0
-    for stage, members in enumerate(level.stages):
-        context.prepare(level, stage)
-        nodes = members[:: level.count // PROBE + 1].copy()
-        backend.code(context.describe(level, stage, nodes), None, codes[nodes], coder)
-        count += len(nodes)
+    for run in described(level, lambda nodes: [nodes[:: level.count // PROBE + 1].copy()]):
+        backend.code(run.context, None, codes[run.nodes], coder)
+        count += len(run.nodes)
     return 8 * len(coder.finish()) / count

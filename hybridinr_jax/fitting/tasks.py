@@ -14,6 +14,7 @@ from hybridinr_jax.signals.codecs import Part
 from hybridinr_jax.signals.groups import GROUPS
 
 MAX_SAMPLE_BYTES = 1 << 30  # of one GoPC's context
+_MOST_KEPT_POINTS = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,31 @@ def steps_for(gopc: Sequence[Part], settings: ConfigDict) -> int:
     return min(steps, ceil(settings.max_epochs * nodes / settings.batch)) * (nodes >= settings.min_nodes)
 
 
+def _batch_bytes(inputs: tuple[Input, ...], settings: ConfigDict) -> int:
+    return 4 * sum(group.words for group in inputs) * settings.batch
+
+
+def _batches_for(gopc: Sequence[Part], inputs: tuple[Input, ...], settings: ConfigDict) -> int:
+    fitting, all_nodes = (
+        MAX_SAMPLE_BYTES // _batch_bytes(inputs, settings),
+        count_nodes(gopc) / settings.batch,
+    )
+    return min(steps_for(gopc, settings), settings.max_batches, fitting, ceil(all_nodes))
+
+
+def room_for_walks(gopcs: Sequence[Sequence[Part]], inputs: tuple[Input, ...], settings: ConfigDict) -> int:
+    """The bytes that the samples leave. A long sequence gets none: few of its tiles are walked again."""
+    if sum(part.points for gopc in gopcs for part in gopc) > _MOST_KEPT_POINTS:
+        return 0
+    batches = sum(_batches_for(gopc, inputs, settings) for gopc in gopcs)
+    return MAX_SAMPLE_BYTES - batches * _batch_bytes(inputs, settings)
+
+
 def task_for(gopc: Sequence[Part], inputs: tuple[Input, ...], schedule: str, config: ConfigDict) -> Task:
     """Only a sample of the nodes is kept, so the cost does not grow with the GoPC."""
     settings, rng = config.overfit, np.random.default_rng(config.seed)
     nodes, steps = count_nodes(gopc), steps_for(gopc, settings)
-    fitting = MAX_SAMPLE_BYTES // (4 * sum(group.words for group in inputs) * settings.batch)
-    count = min(steps, settings.max_batches, fitting, ceil(nodes / settings.batch))
+    count = _batches_for(gopc, inputs, settings)
     chosen = some_of(gopc, 4 * count * settings.batch)  # walking a tile costs time too
     batches = signal_of(schedule).draw(chosen, inputs, schedule, count, settings.batch, rng)
     pace = settings.sparse_pace if GROUPS["nearest"] in inputs else 1

@@ -4,8 +4,9 @@ A node's slot is `8 * parent + parity`. Its 26 neighbours lie in the slots of ei
 tables are inherited down the tree with no search, and the finest scale needs none of its own.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, product
@@ -111,6 +112,12 @@ class Level:
         self.for_parents(_inherit_neighbours, self.first, self.slots, self.around, in_slot, neighbours)
         return neighbours
 
+    def under(self, tree: Tree) -> "Level":
+        """The same nodes and bytes, to be described for another model."""
+        level = copy(self)
+        level.tree, level.memo = tree, {}
+        return level
+
     def next(self, codes: np.ndarray) -> "Level":
         """The scale below, given what `codes` returned."""
         return Level(self.tree, self.scale + 1, self.cells, codes, self.neighbours, self.lists)
@@ -122,15 +129,20 @@ def tree_of(octree: Octree, inputs: tuple[Input, ...], schedule: str) -> Tree:
 
 
 def recorded_levels(
-    octree: Octree, inputs: tuple[Input, ...], schedule: str
+    octree: Octree, inputs: tuple[Input, ...], schedule: str, known: Sequence[Level] = ()
 ) -> Iterator[tuple[Level, np.ndarray]]:
-    """Each scale of the trunk with all its bytes recorded, and those bytes: what training learns from."""
-    level = tree_of(octree, inputs, schedule).root()
-    for codes in octree.trunk:
-        level.record(np.arange(level.count, dtype=np.uint32), codes)
+    """Each scale of the trunk with all its bytes recorded, and those bytes: what training learns from.
+
+    `known` are the first levels of an earlier walk, with the same schedule, that read `nearest`.
+    """
+    tree, level = tree_of(octree, inputs, schedule), None
+    for scale, codes in enumerate(octree.trunk):
+        if scale < len(known):
+            level = known[scale].under(tree)
+        else:
+            level = level.next(level.codes()) if level else tree.root()
+            level.record(np.arange(level.count, dtype=np.uint32), codes)
         yield level, codes
-        if level.below > octree.tail:
-            level = level.next(level.codes())
 
 
 @compiled

@@ -21,6 +21,7 @@ from hybridinr_jax.signals.occupancy import context, tail
 from hybridinr_jax.signals.occupancy.level import Level, Tree, recorded_levels, tree_of
 from hybridinr_jax.signals.occupancy.octree import Octree, children_of, count_children
 from hybridinr_jax.signals.occupancy.payload import DAMAGED, Payload
+from hybridinr_jax.signals.occupancy.stages import Run, by_stage
 
 RUN_NODES = 1024  # at least, where a stage is shared; less is not worth waking a thread
 
@@ -97,23 +98,24 @@ class TileCodec:
         return cells, codes
 
     def _code_level(self, level: Level, coders: list[Coder], truth: Truth) -> np.ndarray:
-        each = level.tree.pool.map if level.tree.pool else map
-        for stage, nodes in enumerate(level.stages):
-            context.prepare(level, stage)
-            code, runs = partial(self._code_run, level, stage, truth), 1
-            while 2 * runs <= min(len(coders), len(nodes) // RUN_NODES):
-                runs *= 2
-            if runs > 1:
-                list(each(code, np.array_split(nodes, runs), coders))
-            elif len(nodes):
-                code(nodes, coders[0])
+        neighbours = level.neighbours if self.program.reads_neighbours else None
+
+        def code(run: Run) -> None:
+            nodes = run.nodes
+            codes = np.zeros(len(nodes), np.uint8) if truth is None else truth[level.scale].take(nodes)
+            self.backend.code(run.context, neighbours, codes, coders[run.number])
+            level.record(nodes, codes)
+
+        list(by_stage(level, partial(_shared, len(coders)), code))
         return level.codes()
 
-    def _code_run(self, level: Level, stage: int, truth: Truth, nodes: np.ndarray, coder: Coder) -> None:
-        codes = np.zeros(len(nodes), np.uint8) if truth is None else truth[level.scale].take(nodes)
-        neighbours = level.neighbours if self.program.reads_neighbours else None
-        self.backend.code(context.describe(level, stage, nodes), neighbours, codes, coder)
-        level.record(nodes, codes)
+
+def _shared(substreams: int, nodes: np.ndarray) -> list[np.ndarray]:
+    """A stage's nodes as equal runs, one for each of the first substreams."""
+    runs = 1
+    while 2 * runs <= min(substreams, len(nodes) // RUN_NODES):
+        runs *= 2
+    return np.array_split(nodes, runs) if runs > 1 else [nodes]
 
 
 def _check(codes: np.ndarray, points: int) -> None:
