@@ -12,7 +12,7 @@ from hybridinr_jax.packing.grid import Grid
 from hybridinr_jax.packing.learned import Learned, Raster
 from hybridinr_jax.packing.offers import with_networks
 from hybridinr_jax.packing.planner import Choice, Planner
-from hybridinr_jax.packing.quantise import ATTRIBUTE_REPEATS, Quantised, quantise, recurring, without_raw_bits
+from hybridinr_jax.packing.quantise import Quantised, recurring, without_raw_bits
 from hybridinr_jax.packing.quick.choosing import Chooser, cheaper_by_rank, plain_plan
 from hybridinr_jax.packing.quick.groups import NOTHING
 from hybridinr_jax.packing.types import Effort, Mode, Parts, Tile
@@ -23,7 +23,7 @@ _HINT = np.dtype(np.uint8)  # The type of a column that follows the table's own,
 
 
 def _is_position(column: int, width: int) -> bool:
-    """Is this an axis, or the hint that a list may add after the table's `width` columns?"""
+    """Is this an axis, or the hint that a list of format 1 may add after the table's `width` columns?"""
     return column < AXES or column == width
 
 
@@ -80,7 +80,7 @@ class QuickList:
 def plan_list(
     names: Sequence[str], columns: Sequence[Quantised], mode: Mode, effort: Effort
 ) -> PlannedList | QuickList:
-    """The positions and what leads them: as the file has them, by rank, with a hint of beams, or by time."""
+    """The positions and what leads them: as the file has them, by rank, or by time."""
     if effort.quick:
         return QuickList(_list_quickly(names, columns))
     if names[0]:
@@ -90,8 +90,6 @@ def plan_list(
     ways = [(columns, leading)]
     if any(ranked := [recurring(axis) for axis in columns[:AXES]]):
         ways.append(([own or axis for own, axis in zip_longest(ranked, columns)], leading))
-    if (beams := scanner.beams(values[:AXES])) is not None:
-        ways.append(([*columns, quantise(beams, ATTRIBUTE_REPEATS)], [*leading, len(columns)]))
     if mode.any_order and (rows := scanner.by_time(names, values)) is not None:
         ways.append(([column.take(rows) for column in columns], leading))
     planners = ((Planner(columns, names=names), first) for columns, first in ways)

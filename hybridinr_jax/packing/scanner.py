@@ -1,18 +1,16 @@
-"""What tells where a scanner's next point will be: its clock, its returns and its beams."""
+"""The columns that, by their names, tell where a scanner's next point will be."""
 
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from hybridinr_jax.packing.quantise import distinct_values, spaced
+from hybridinr_jax.packing.quantise import distinct_values
 
 _TIME = re.compile("time|^t$", re.IGNORECASE)
 _LEADING = re.compile(f"{_TIME.pattern}|return|bit_fields|ring|channel|laser", re.IGNORECASE)
 _KEY = re.compile("return|bit_fields|ring|channel|laser|beam|^tick$|^column$", re.IGNORECASE)
 _CLOCK = re.compile(f"{_TIME.pattern}|^tick$|azimuth|^column$", re.IGNORECASE)
-_MOST_BEAMS = 128
-_BEAM_GAP = np.radians(0.05)
 
 
 def leading_columns(names: Sequence[str]) -> list[int]:
@@ -37,18 +35,3 @@ def by_time(names: Sequence[str], columns: Sequence[np.ndarray]) -> np.ndarray |
         if unsorted and len(distinct_values(times)) > len(times) // 16:
             return np.argsort(times, kind="stable")
     return None
-
-
-@np.errstate(all="ignore")
-def beams(axes: Sequence[np.ndarray]) -> np.ndarray | None:
-    """Each point's beam (uint8), if the points lie at a few angles of elevation from the origin."""
-
-    def elevations(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> np.ndarray:
-        return np.arctan2(z, np.hypot(x, y, dtype=np.float64))
-
-    sample = np.sort(elevations(*(spaced(axis, 4099) for axis in axes)))  # A prime, to miss no beam.
-    gaps = np.diff(sample)
-    wide = gaps > _BEAM_GAP
-    if not 0 < wide.sum() < min(_MOST_BEAMS, len(sample) // 16) or gaps[wide].sum() < 0.9 * gaps.sum():
-        return None
-    return np.searchsorted(sample[1:][wide] - gaps[wide] / 2, elevations(*axes)).astype(np.uint8)

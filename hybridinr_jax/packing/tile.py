@@ -62,7 +62,7 @@ class _Spatial:
         return Tile(self.tree, self.parts._replace(attributes=attributes), rows, offered=tuple(offered))
 
 
-def _size(tile: Tile) -> float:
+def estimated_size(tile: Tile) -> float:
     learned = sum(size for _, size in tile.offered) + (estimated_bytes(tile.octree) if tile.octree else 0)
     return sum(map(len, tile.parts)) + learned
 
@@ -87,7 +87,7 @@ def pack_tile(cloud: Cloud, mode: Mode, effort: Effort) -> Tile:
         repeats = Writer()
         once = _smallest(write_repeats(repeats, cloud), replace(mode, any_order=False), effort)
         parts = once.parts._replace(order=once.parts.order + bytes(repeats))
-        tile = min(tile, replace(once, parts=parts, rows=len(cloud)), key=_size)
+        tile = min(tile, replace(once, parts=parts, rows=len(cloud)), key=estimated_size)
     return tile
 
 
@@ -159,7 +159,7 @@ def _smallest(cloud: Cloud, mode: Mode, effort: Effort, spatial: _Spatial | None
     if on_grid and spatial.needs_no_trial:
         return _with_attributes(spatial, names, attributes, effort)
     margin = _SORTED_MARGIN if on_grid and spatial.is_sorted else _OCTREE_MARGIN
-    listed, bare_size = plan_list(names, axes + attributes, mode, effort), _size(spatial.tile())
+    listed, bare_size = plan_list(names, axes + attributes, mode, effort), estimated_size(spatial.tile())
     if isinstance(spatial.rows, slice) and not mode.geometry_only:
         if margin * bare_size >= listed.position_bytes:
             return listed.write(effort)
@@ -172,7 +172,7 @@ def _smallest(cloud: Cloud, mode: Mode, effort: Effort, spatial: _Spatial | None
     del listed
     reordered = _with_attributes(spatial, names, attributes, effort)
     handicap = (margin - 1) * bare_size + _MODEL_BYTES
-    return reordered if _size(reordered) + handicap < _size(in_order) else in_order
+    return reordered if estimated_size(reordered) + handicap < estimated_size(in_order) else in_order
 
 
 def _with_attributes(

@@ -10,7 +10,7 @@ from packing import clouds
 from packing.clouds import bits_a_point
 
 from hybridinr_jax.files.cloud import Cloud
-from hybridinr_jax.packing import rows, scanner, space
+from hybridinr_jax.packing import rows, space
 from hybridinr_jax.packing.frame import pack
 from hybridinr_jax.packing.types import Mode
 from hybridinr_jax.signals.occupancy.octree import morton_order
@@ -73,13 +73,6 @@ def test_doubles_that_were_float32_cost_no_more_even_when_shifted():
 def test_rows_that_repeat_are_paid_for_once():
     once = clouds.scattered(2000)
     assert 2 * bits(np.tile(once, (2, 1))) < 1.01 * bits(once)
-
-
-def test_beams_are_told_apart_without_their_numbers(monkeypatch):
-    cloud = clouds.gappy_sweep(4000)
-    with_beams = bits(cloud)
-    monkeypatch.setattr(scanner, "beams", lambda axes: None)
-    assert with_beams < 0.9 * bits(cloud)
 
 
 def test_a_beam_without_returns_does_not_hide_the_rays():

@@ -15,7 +15,7 @@ from msgspec import msgpack
 from reference import geometry
 from reference.model import enhanced, read_model, shipped_models
 
-MODEL, REFINER, FRAME, FILE, FOLDER, LINK, INDEX = range(7)
+MODEL, REFINER, FRAME, FILE, FOLDER, LINK, INDEX, SENSOR_FIT = range(8)
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,11 @@ def refined_model(records, number):
 
 
 def read_frame(record, records):
-    name, stat, head, rows, cloud_check, file_check, *_ = record.fields
+    name, stat, head, rows, cloud_check, file_check, *rest = record.fields
+    head = Parts(*head)
+    if rest and rest[0]:
+        assert records[record.number - rest[0]].type == SENSOR_FIT
+        head = Parts(head.header, *records[record.number - rest[0]].fields)
     tiles = []
     for blob, (part_sizes, refiner, count, cells_check, extra_rows, box) in checked_blobs(record, rows):
         *parts, payload = cut(blob, part_sizes)
@@ -169,7 +173,7 @@ def read_frame(record, records):
             assert not payload and cells_check == 0
         assert len(cells) == count
         tiles.append(Tile(Parts(*parts), cells, count + extra_rows, read_box(box)))
-    return Frame(name, read_stat(stat), Parts(*head), tiles, cloud_check, file_check)
+    return Frame(name, read_stat(stat), head, tiles, cloud_check, file_check)
 
 
 def read_file(record):
@@ -186,7 +190,7 @@ def read_file(record):
 
 def read_entry(record, records):
     """A record's kind in the index, and its entry, or None."""
-    if record.type in (MODEL, REFINER):
+    if record.type in (MODEL, REFINER, SENSOR_FIT):
         return 0, None
     if record.type == INDEX:
         return 5, None

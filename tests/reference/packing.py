@@ -11,6 +11,7 @@ from pcodec import standalone
 from reference.columns import Known, wrap, zeros
 from reference.neighbours import adjacent, alike, chain, morton, nearest
 from reference.predictor import distances, model, quick
+from reference.sensors import Sensor
 
 TYPES = [np.dtype(code) for code in ("f4", "f8", "f2", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "?")]
 
@@ -72,8 +73,8 @@ class Fields(io.BytesIO):
         return model(self.blob(), chain(count, 1), 0, nothing, [nothing] * 3, None).index[:-1]
 
 
-def decode(head, tiles):
-    """`head` is the head's header part. A tile is its cells, or None, and its four parts."""
+def decode(head, tiles, fit=b""):
+    """`head` and `fit` are the head's first two parts. A tile is its cells, or None, and its four parts."""
     source = Fields(head)
     (flags,) = source.read(1)
     transform = [source.real() for _ in range(6)] if flags & 32 else [1.0] * 3 + [0.0] * 3
@@ -88,7 +89,12 @@ def decode(head, tiles):
     for cells, parts in tiles:
         header, positions, order, others = map(Fields, parts)
         rows, jumps = Fields(order.blob()).sparse() if flags & 16 else ([], [])
-        pieces.append(tile(types, cells, header, positions, order, others))
+        if fit:
+            sensor, rest = Sensor(Fields(fit), types[0]), Fields(positions.blob())
+            measured = tile([np.dtype("i4")] * 3 + types[3:], None, header, positions, order, others)
+            pieces.append(sensor.positions(rest, measured[:3], remainder) + measured[3:])
+        else:
+            pieces.append(tile(types, cells, header, positions, order, others))
         steps = np.ones(len(pieces[-1][0]), np.int64)
         steps[rows] += np.array(jumps, np.int64)
         places.extend(np.cumsum(steps) - 1 + (0 if flags & 16 else len(places)))

@@ -39,6 +39,7 @@ def read_sensor(data: bytes, dtype: np.dtype) -> Sensor:
     return sensor
 
 
+@np.errstate(all="ignore")
 def measure(sensor: Sensor, positions: np.ndarray) -> tuple[np.ndarray, bytes]:
     """The three columns, as int32 [3, n], and what else of this tile the sensor needs to predict it."""
     out = Writer()

@@ -44,7 +44,7 @@ def azimuth(x: float, y: float) -> float:
     """The direction of (x, y) in turns, from -0.5 to 0.5, and good to ten digits."""
     low, high = min(abs(x), abs(y)), max(abs(x), abs(y))
     is_steep = low > 0.4142 * high
-    ratio = (low - high) / (low + high) if is_steep else low / (high + 1e-300)
+    ratio = (low - high if is_steep else low) / (low + high if is_steep else high + 1e-300)
     turns = (ratio + ratio * _series(_ARCTANGENT, ratio * ratio)) * (1 / TURN) + 0.125 * is_steep
     turns = 0.25 - turns if abs(y) > abs(x) else turns
     turns = 0.5 - turns if x < 0 else turns

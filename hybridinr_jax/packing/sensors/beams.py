@@ -6,17 +6,22 @@ from hybridinr_jax.packing.quantise import spaced
 
 MOST_BEAMS = 512
 _LEAST_POINTS = 8
-_NEAREST = 0.02  # Points at the very tip lie on every cone.
+_NEAREST = 0.04  # Points at the very tip lie on every cone.
 _HIGHEST = 0.1  # how far a cone's tip may lie from the origin, as a share of the scene's size
 
 
-def find_beams(points: np.ndarray, spacing: float, blur: float = 1e-4) -> np.ndarray:
+def size_of(points: np.ndarray) -> float:
+    """A scene's size is the radius that holds most of its points. It stands in for a unit of length."""
+    x, y, _ = spaced(points, 1024).T
+    return float(np.quantile(np.hypot(x, y), 0.75))
+
+
+def find_beams(points: np.ndarray, size: float, spacing: float, blur: float = 1e-4) -> np.ndarray:
     """Each point's beam, or -1.
 
     The points are in the scanner's frame. They were rounded to `spacing`, and `blur` is in radians.
     """
     distance = np.hypot(points[:, 0], points[:, 1]) + 1e-30
-    size = float(np.quantile(spaced(distance, 1024), 0.75))
     # Divided by the distance, a cone's line has the height of its tip as its slope.
     nearness, rise = 1 / distance, points[:, 2] / distance
     slack = blur + 0.7 * spacing * nearness * (1 + np.abs(rise))

@@ -16,6 +16,7 @@ _OFFSETS = [OUT, SIDE, UP]
 _DEGREE = math.pi / 180
 _WIDEST_ZERO = 8  # degrees
 _NEAR = 0, -1, 1, -2, 2, -3, 3, -5, 5, -8, 8  # last places
+Habit = tuple[float, float, int]  # a scanner's degrees, radians and single
 _NO_SHIFT = np.zeros(1, np.int64)
 
 
@@ -27,23 +28,25 @@ def like_its_driver(scanner: Scanner, points: np.ndarray) -> Scanner:
     """The scanner with no more digits than it needs, and with its driver's roundings if they can be told."""
     points, dtype = spaced(points, 1 << 15), scanner.rounding.dtype
     misfit = Misfit(scanner, *located(scanner, points))
-    if misfit.usual > 1e-6 * np.median(misfit.distance):
-        return replace(scanner, beams=_single(scanner.beams))
+    narrow = replace(scanner, beams=_single(scanner.beams))
+    if misfit.usual > 1e-6 * np.median(misfit.distance) or (scanner.motion and scanner.motion.divisor):
+        return narrow
     if scanner.motion:
         still = replace(scanner, motion=None)
         unmoved = still.project(misfit.columns) + (misfit.points - scanner.project(misfit.columns))
-        return _with_motion_of(
+        driven = _with_motion_of(
             scanner, like_its_driver(still, unmoved.astype(dtype).astype(np.float64)), misfit
         )
+        return min(narrow, driven, key=lambda choice: _costs(choice, *located(choice, points)).sum())
     scanner = _without_needless_offsets(misfit)
     if dtype != np.float32:
         return scanner
     plain = _with_columns(scanner, _OFFSETS, _single(scanner.beams[:, _OFFSETS]))
     scanner = _refitted(_with_angle_habit(_with_round_zeros(plain), points), points)
     few, columns = located(scanner, spaced(points, 4096))
-    scanner = max(_range_habits(scanner), key=lambda habit: _exact(habit, few, columns).sum())
+    scanner = min(_range_habits(scanner), key=lambda habit: _costs(habit, few, columns).sum())
     scanner = _polished(scanner, points)
-    return max(plain, scanner, key=lambda choice: _exact(choice, *located(choice, few)).sum())
+    return min(plain, scanner, key=lambda choice: _costs(choice, *located(choice, few)).sum())
 
 
 def _with_motion_of(moving: Scanner, still: Scanner, misfit: Misfit) -> Scanner:
@@ -53,11 +56,11 @@ def _with_motion_of(moving: Scanner, still: Scanner, misfit: Misfit) -> Scanner:
     unmoved = replace(moving, motion=None).project(misfit.columns)
     ticks = still.locate(unmoved, np.ones(len(unmoved), bool))[1]
     middles = np.exp(2j * np.pi * (ticks / still.ticks - sense * misfit.times))
-    terms = moving.motion.terms * sense ** np.arange(len(moving.motion.terms))[:, None]
+    knots = moving.motion.knots[:: int(sense)].copy()
     middle = float(np.angle(middles.mean()) / (2 * np.pi))
     return replace(
         still,
-        motion=replace(moving.motion, terms=terms, middle=middle) if moving.motion.by_tick else moving.motion,
+        motion=replace(moving.motion, knots=knots, middle=middle) if moving.motion.by_tick else moving.motion,
     )
 
 
@@ -67,16 +70,15 @@ def _with_columns(scanner: Scanner, columns: int | list[int], values: np.ndarray
     return replace(scanner, beams=beams)
 
 
-def _exact(scanner: Scanner, points: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """How many coordinates of each beam come out right."""
-    right = (scanner.rounding.codes(scanner.project(columns)) == scanner.rounding.codes(points)).sum(axis=1)
-    return np.bincount(columns[0], right, len(scanner.beams))
+def _costs(scanner: Scanner, points: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """About how many bits each beam's remainders take."""
+    bits = scanner.rounding.bits_between(scanner.project(columns), points)
+    return np.bincount(columns[0], bits, len(scanner.beams))
 
 
 def _without_needless_offsets(misfit: Misfit) -> Scanner:
     scanner = misfit.scanner
-    noise = np.median(misfit.sizes * misfit.noise)
-    needed = np.quantile(np.abs(scanner.beams[:, _OFFSETS]), 0.75, axis=0) > noise
+    needed = np.quantile(np.abs(scanner.beams[:, _OFFSETS]), 0.75, axis=0) > 4 * misfit.usual
     return _refitted(
         _with_columns(scanner, _OFFSETS, scanner.beams[:, _OFFSETS] * needed + 0.0), misfit.points, True
     )
@@ -85,12 +87,12 @@ def _without_needless_offsets(misfit: Misfit) -> Scanner:
 def _refitted(scanner: Scanner, points: np.ndarray, with_zeros: bool = False) -> Scanner:
     """Offsets that are all zero stay so."""
     misfit = Misfit(scanner, *located(scanner, points))
-    lines, changes = misfit.lines(), np.zeros((2, 3, len(scanner.beams)))
+    changes = np.zeros((2, 3, len(scanner.beams)))
     for direction in (0, 1, 2) if with_zeros else (0, 2):
         if scanner.beams[:, _OFFSETS[direction]].any():
-            changes[:, direction] = lines.fit(misfit.errors[direction])
+            changes[:, direction] = misfit.lines[direction].fit(misfit.errors[direction])
         else:
-            changes[0, direction] = lines.slopes_through_origin(misfit.errors[direction])
+            changes[0, direction] = misfit.lines[direction].slopes_through_origin(misfit.errors[direction])
     result = moved(scanner, *changes)
     return _with_columns(
         result, _OFFSETS, result.beams[:, _OFFSETS] * scanner.beams[:, _OFFSETS].any(axis=0) + 0.0
@@ -120,7 +122,7 @@ def _with_angle_habit(scanner: Scanner, points: np.ndarray) -> Scanner:
     apart = [(unit * _DEGREE, 1.0, Single.TICK | both), *product(units, factors, [Single.TICK | both])]
     turns = [_turned(scanner, *way) for way in product((1, -1), range(4), (0, scanner.ticks // 2))]
 
-    def best(habits: Sequence[tuple[float, float, int]], some: np.ndarray, shifts: np.ndarray) -> Scanner:
+    def best(habits: Sequence[Habit], some: np.ndarray, shifts: np.ndarray) -> Scanner:
         choices = []
         for turned in turns:
             ahead, columns = located(turned, some)
@@ -192,7 +194,7 @@ def _polished(scanner: Scanner, points: np.ndarray) -> Scanner:
     points, columns = located(scanner, points)
 
     def best(candidates: Sequence[Scanner]) -> Scanner:
-        winners = np.argmax([_exact(candidate, points, columns) for candidate in candidates], axis=0)
+        winners = np.argmin([_costs(candidate, points, columns) for candidate in candidates], axis=0)
         tables = np.array([candidate.beams for candidate in candidates])
         return replace(scanner, beams=tables[winners, np.arange(len(winners))])
 

@@ -1,14 +1,21 @@
 """Find the even steps that noisy measurements lie on, when each group of them has an offset of its own."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 _LAGS = 1, 4, 16, 64, 256
 _COHERENT = 0.15  # the least mean cosine of the phases, with a step that is really there
-_MULTIPLES = np.array([1, 2, 3, 4, 5, 8, 9, 10, 16, 18, 20, 25, 40, 50, 100, 200])
+_MULTIPLES = 1, 2, 3, 4, 5, 8, 9, 10, 16, 18, 20, 25, 40, 50, 100, 200
 
 
 def wrapped(cycles: np.ndarray) -> np.ndarray:
     return cycles - np.rint(cycles)
+
+
+def wholes(values: np.ndarray) -> np.ndarray:
+    """The nearest whole numbers, after the fraction that all of the values share is taken off."""
+    return np.rint(values - np.angle(np.exp(2j * np.pi * values).sum()) / (2 * np.pi))
 
 
 def pairs(values: np.ndarray, groups: np.ndarray, lags: tuple[int, ...] = _LAGS) -> tuple[np.ndarray, ...]:
@@ -32,12 +39,14 @@ def frequency(differences: np.ndarray, lowest: int, bins: int) -> int | None:
     return found if score > max(_COHERENT, 5 / len(differences) ** 0.5) else None
 
 
-def finer(cycles: np.ndarray) -> int:
-    """The factor by which to divide a step that most of these differences lie on, for nearly all to do so."""
-    misses = np.quantile(
-        np.abs(wrapped(_MULTIPLES[:, None] * cycles[:: len(cycles) // 4096 + 1])), 0.95, axis=1
-    )
-    return int(_MULTIPLES[np.argmax(misses <= max(3 * misses.min(), 1e-6))])
+def finer(cycles: np.ndarray, others: Sequence[float] | np.ndarray = ()) -> float:
+    """What to divide a step by, so that nearly all of these differences lie on it, and not only most.
+
+    That is a small whole number, or one of the `others`.
+    """
+    factors, some = np.sort([*_MULTIPLES, *others]), cycles[:: len(cycles) // 2048 + 1]
+    misses = np.quantile(np.abs(wrapped(factors[:, None] * some)), 0.95, axis=1) if len(some) else factors
+    return float(factors[np.argmax(misses <= max(3 * misses.min(), 1e-6))])
 
 
 def step(values: np.ndarray, groups: np.ndarray, reach: float) -> float | None:

@@ -10,8 +10,12 @@ from hybridinr_jax.packing.sensors.lattice import wrapped
 from hybridinr_jax.packing.sensors.spinning import COSINE, OUT, SIDE, SINE, UP, ZERO, Scanner
 
 
-class NoFit(Exception):
+class NoFit(ValueError):
     """The points turn out not to be this scanner's."""
+
+
+# On other points the numbers of a fit can also overflow or come to nothing, which NumPy reports as these.
+FAILURES = ValueError, ArithmeticError
 
 
 def trust(sizes: np.ndarray, share: float = 0.75) -> np.ndarray:
@@ -26,22 +30,22 @@ class Lines:
 
     def __init__(self, x: np.ndarray, groups: np.ndarray, weights: np.ndarray, count: int) -> None:
         self._x, self._groups, self._weights, self._count = x, groups, weights, count
-        self._total = self._sums(1) + 1e-300
-        self._mean = self._sums(x) / self._total
+        self._total = self.sums(1) + 1e-300
+        self._mean = self.sums(x) / self._total
         self._centred = x - self._mean[groups]
-        self._spread = self._sums(self._centred**2)
+        self._spread = self.sums(self._centred**2)
 
-    def _sums(self, values: np.ndarray | int) -> np.ndarray:
+    def sums(self, values: np.ndarray | int) -> np.ndarray:
         return np.bincount(self._groups, self._weights * values, self._count)
 
     def fit(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Slopes and offsets. Where a group's x hardly varies, its line goes through the origin."""
-        mean, pull = self._sums(y) / self._total, 1e-10 * self._total * self._mean
-        slopes = (self._sums(self._centred * y) + pull * mean) / (self._spread + pull * self._mean + 1e-300)
+        mean, pull = self.sums(y) / self._total, 1e-10 * self._total * self._mean
+        slopes = (self.sums(self._centred * y) + pull * mean) / (self._spread + pull * self._mean + 1e-300)
         return slopes, mean - slopes * self._mean
 
     def slopes_through_origin(self, y: np.ndarray) -> np.ndarray:
-        return self._sums(self._x * y) / (self._sums(self._x**2) + 1e-300)
+        return self.sums(self._x * y) / (self.sums(self._x**2) + 1e-300)
 
     def rest(self, y: np.ndarray) -> np.ndarray:
         slopes, offsets = self.fit(y)
@@ -84,6 +88,11 @@ class Misfit:
         """The median error, as a length."""
         return float(np.median(self.sizes * self.noise))
 
+    @property
+    def volume(self) -> float:
+        """The product of the three median errors, whose logarithm is about what remainders cost."""
+        return float(np.prod([np.median(np.abs(error)) + self.usual / 100 for error in self.errors]))
+
     def directions(self) -> list[np.ndarray]:
         """Those of the three errors, each [n, 3]."""
         zero = np.zeros(len(self.points))
@@ -93,17 +102,20 @@ class Misfit:
             np.c_[zero, zero, zero + 1],
         ]
 
-    def weights(self) -> np.ndarray:
-        return trust(self.sizes) / self.noise**2
+    @cached_property
+    def weights(self) -> list[np.ndarray]:
+        """For each of the three errors. Some are far noisier than others."""
+        sizes = [np.abs(error) / self.noise for error in self.errors]
+        floor, robust = np.median(self.sizes) / 32 + 1e-30, trust(self.sizes) / self.noise**2
+        return [robust * trust(size + floor) / (np.median(size) + floor) ** 2 for size in sizes]
 
-    def lines(self, weights: np.ndarray | None = None) -> Lines:
-        weights = self.weights() if weights is None else weights
-        return Lines(self.distance, self.beam, weights, len(self.scanner.beams))
+    @cached_property
+    def lines(self) -> list[Lines]:
+        return [Lines(self.distance, self.beam, weights, len(self.scanner.beams)) for weights in self.weights]
 
     def refined(self) -> Scanner:
         """The scanner after one step of Gauss-Newton on each beam's six numbers."""
-        lines = self.lines()
-        slopes, offsets = zip(*map(lines.fit, self.errors), strict=True)
+        slopes, offsets = zip(*map(Lines.fit, self.lines, self.errors), strict=True)
         return moved(self.scanner, np.array(slopes), np.array(offsets))
 
 

@@ -8,7 +8,7 @@ from hybridinr_jax.packing.sensors.rounding import Rounding
 from hybridinr_jax.packing.wire import Reader, Writer
 
 _LEVELS = 12  # Floats are grouped by how many binary orders they lie below their point's largest coordinate.
-_FEW = 24  # If at most one correction in so many is not zero, those alone are listed.
+_FEW = 8  # If at most one correction in so many is not zero, those alone are listed.
 
 
 @np.errstate(all="ignore")
@@ -53,10 +53,11 @@ def _add_sparse(source: Reader, numbers: np.ndarray) -> None:
 
 def _write_corrections(out: Writer, near: np.ndarray, wanted: np.ndarray, fraction_bits: int) -> None:
     rest = (wanted - near).ravel()
-    is_dense = np.count_nonzero(rest) * _FEW > len(rest)
-    out.count(int(is_dense))
-    if is_dense:
-        places, counts = _group(near, fraction_bits)
+    # Each group has a header to pay for, so a small tile gets few.
+    levels = min(max(len(near).bit_length() - 8, 1), _LEVELS) * (np.count_nonzero(rest) * _FEW > len(rest))
+    out.count(int(levels))
+    if levels:
+        places, counts = _group(near, fraction_bits, int(levels))
         grouped = np.empty(counts.sum(), rest.dtype)
         grouped[places] = rest
         for group in np.split(grouped, np.cumsum(counts)[:-1]):
@@ -67,21 +68,21 @@ def _write_corrections(out: Writer, near: np.ndarray, wanted: np.ndarray, fracti
 
 def _correct(source: Reader, near: np.ndarray, fraction_bits: int) -> None:
     flat = near.reshape(-1)
-    if source.count(1):
-        places, counts = _group(near, fraction_bits)
+    if levels := source.count(_LEVELS):
+        places, counts = _group(near, fraction_bits, levels)
         flat += np.concatenate([source.array(count, near.dtype) for count in counts.tolist()]).take(places)
     _add_sparse(source, near)
 
 
 @compiled
-def _group(near: np.ndarray, fraction_bits: int) -> tuple[np.ndarray, np.ndarray]:
+def _group(near: np.ndarray, fraction_bits: int, levels: int) -> tuple[np.ndarray, np.ndarray]:
     """Each coordinate's place when they are sorted by axis and level, and the size of each such group.
 
     An angle's rounding error moves a point in proportion to its largest coordinate, which is many more
     last places of a small one. A row that repeats the one before, as a second echo may, shares its places.
     """
-    places, counts = np.empty(3 * len(near), np.int64), np.zeros(3 * _LEVELS, np.int64)
-    magnitude = (1 << (8 * near.itemsize - 1)) - 1
+    places, counts = np.empty(3 * len(near), np.int64), np.zeros(3 * levels, np.int64)
+    magnitude = np.iinfo(near.dtype).max
     for i in range(len(near)):
         x, y, z = near[i, 0], near[i, 1], near[i, 2]
         if i and x == near[i - 1, 0] and y == near[i - 1, 1] and z == near[i - 1, 2]:
@@ -90,8 +91,8 @@ def _group(near: np.ndarray, fraction_bits: int) -> tuple[np.ndarray, np.ndarray
             continue
         top = max(x & magnitude, y & magnitude, z & magnitude) >> fraction_bits
         for axis in range(3):
-            level = min(top - ((near[i, axis] & magnitude) >> fraction_bits), _LEVELS - 1)
-            group = np.uint64(axis * _LEVELS + level)
+            level = min(top - ((near[i, axis] & magnitude) >> fraction_bits), levels - 1)
+            group = np.uint64(axis * levels + level)
             places[3 * i + axis] = (counts[group] << 8) | np.int64(group)
             counts[group] += 1
     starts, total = np.empty_like(counts), 0

@@ -34,8 +34,9 @@ class Rounding:
             values = values.astype(np.float32)
         grid, usual = quantise(values, len(values) + 1).grid, float(np.median(np.abs(values)))
         finest = max(grid.step / grid.divisor * (not grid.binary), usual * float(np.finfo(values.dtype).eps))
+        decade = np.floor(np.log10(np.abs(values[values != 0]))).mean()
         for digits in range(3, _MOST_DIGITS + 1):
-            if usual * 10.0 ** (0.3 - digits) > finest and _are_printed(values[:256], digits):
+            if 10.0 ** (decade + 0.9 - digits) > finest and _are_printed(values[:256], digits):
                 return Rounding(values.dtype, digits=digits)
         if grid.binary or grid.origin or grid.shift or finest < 4 * usual * np.finfo(values.dtype).eps:
             return Rounding(values.dtype)
@@ -81,6 +82,13 @@ class Rounding:
             if self.step
             else codes.view(self.dtype)
         )
+
+    def bits_between(self, predicted: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """About how many bits it takes to correct each row."""
+        x, y, z = (
+            np.abs(self.codes(predicted) - self.codes(points).astype(np.float64)).clip(max=2.0**32).T * 4 + 1
+        )
+        return np.log2(x * y * z)
 
     def write(self, out: Writer) -> None:
         out.count(

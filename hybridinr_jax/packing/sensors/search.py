@@ -13,18 +13,17 @@ from hybridinr_jax.packing.quantise import spaced
 from hybridinr_jax.packing.sensors import Sensor, measure, write_sensor
 from hybridinr_jax.packing.sensors.calibration import fit_scanner
 from hybridinr_jax.packing.sensors.camera import fit_camera
-from hybridinr_jax.packing.sensors.misfit import NoFit
+from hybridinr_jax.packing.sensors.misfit import FAILURES
 from hybridinr_jax.packing.sensors.rounding import Rounding
 from hybridinr_jax.packing.sensors.spinning import Scanner
 from hybridinr_jax.packing.sensors.tiles import pack_measured
 from hybridinr_jax.packing.sensors.tracking import followed
 from hybridinr_jax.packing.split import is_finite
-from hybridinr_jax.packing.tile import _size as estimated_size
-from hybridinr_jax.packing.tile import pack_tile
+from hybridinr_jax.packing.tile import estimated_size, pack_tile
 from hybridinr_jax.packing.types import Effort, Mode
 from hybridinr_jax.packing.wire import Reader
 
-LEAST_POINTS = 2000  # With fewer, a fit costs about what it saves.
+LEAST_POINTS = 1500  # With fewer, a fit costs about what it saves.
 _MOST_POINTS = 1 << 18  # A fit looks at no more.
 _CLEAR_GAIN = 1.5  # With so few bits a point left over, a sensor needs no trial.
 _TRIAL_ROWS = 1 << 14
@@ -51,7 +50,7 @@ def find_sensor(positions: np.ndarray, mode: Mode, effort: Effort) -> Sensor | N
 
 
 def _wins_trial(sensor: Sensor, positions: np.ndarray, mode: Mode, effort: Effort) -> bool:
-    returns = _returns(positions)
+    returns, effort = _returns(positions), Effort(effort.quick)
     run = Cloud(returns[max(len(returns) - _TRIAL_ROWS, 0) // 2 :][:_TRIAL_ROWS])
     size = estimated_size(pack_measured(run, sensor, mode, effort))
     return size + len(write_sensor(sensor)) * len(run) / len(returns) < estimated_size(
@@ -81,10 +80,9 @@ def _misfit(sensor: Sensor, positions: np.ndarray) -> float:
     if not len(sample):
         return 0.0
     columns, notes = measure(sensor, sample)
-    codes = sensor.rounding.codes(sample)
-    misses = np.abs(codes.astype(np.float64) - sensor.rounding.codes(sensor.predict(Reader(notes), columns)))
-    misses[sensor.rounding.values(codes) != sample] += 2**16
-    return float(np.log2(1 + 4 * misses.clip(max=2.0**32)).sum(axis=1).mean())
+    rounding, predicted = sensor.rounding, sensor.predict(Reader(notes), columns)
+    unheld = np.mean(rounding.values(rounding.codes(sample)) != sample)
+    return float(rounding.bits_between(predicted, sample).mean() + 48 * unheld)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +95,7 @@ class _Fit:
         """This fit, with the motion of that frame, if it suits the frame."""
         if positions.dtype != self.dtype:
             return None
-        with suppress(NoFit, np.linalg.LinAlgError), np.errstate(all="ignore"):
+        with suppress(*FAILURES), np.errstate(all="ignore"):
             for sensor in self._variants(positions):
                 if _misfit(sensor, positions) < 1.15 * self.misfit + 0.4:
                     return replace(self, sensor=sensor)

@@ -52,47 +52,58 @@ class Scanner:
     def tick_angle(self) -> float:
         return self.degrees * self.radians
 
+    @property
+    def skews(self) -> np.ndarray:
+        """How far each beam's azimuth is ahead of the one that tells the time, in turns."""
+        return self.beams[:, ZERO] / self.ticks * bool(self.motion and self.motion.by_tick)
+
     def at_rest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Roughly, the points in the scanner's frame as it saw them, and their times."""
         times = np.zeros(len(points))
         if self.motion:
-            points, times = self.motion.undo(points, self.pose, times, False)
+            points, times = self.motion.undo(points, self.pose, self.skews.mean())
         return (points - self.pose[:, 3]) @ self.pose[:, :3], times
 
     def locate(self, positions: np.ndarray, usable: np.ndarray) -> np.ndarray:
         """The nearest beam, tick and range of each row, as int32 [3, n]."""
         points = np.ascontiguousarray(positions, np.float64)
         usable = usable & ((points[:, 0] != 0) | (points[:, 1] != 0))
-        if not self.motion:
+        if not self.motion or self._hardly_moves(self.motion):
             return self._locate_still(points, usable)
         columns, times = self._locate_moved(self.motion, points, usable, False)
+        # Near the ends of the sweep, a point that fits badly may be from the other end.
         ends = np.flatnonzero(np.abs(times) > 0.46)
-        choices = (
-            columns.take(ends, axis=1),
-            self._locate_moved(self.motion, points[ends], usable[ends], True)[0],
-        )
-        first, second = (np.abs(self.project(choice) - points[ends]).sum(axis=1) for choice in choices)
-        columns[:, ends] = np.where(second < first, choices[1], choices[0])
+        errors = np.abs(self.project(columns.take(ends, axis=1)) - points[ends]).sum(axis=1)
+        ends, errors = ends[errors > self.step], errors[errors > self.step]
+        if len(ends):
+            others = self._locate_moved(self.motion, points[ends], usable[ends], True)[0]
+            better = np.abs(self.project(others) - points[ends]).sum(axis=1) < errors
+            columns[:, ends[better]] = others[:, better]
         return columns
+
+    def _hardly_moves(self, motion: Motion) -> bool:
+        turn, shift = np.abs(motion.knots[:, :3]).max(), np.abs(motion.knots[:, 3:]).max()
+        return bool(turn < min(self.tick_angle / 8, 1e-4) and shift < self.step / 8)
 
     def _locate_still(self, points: np.ndarray, usable: np.ndarray) -> np.ndarray:
         columns = np.zeros((3, len(points)), np.int32)
         spacing = 1 / self.motion.divisor if self.motion and self.motion.divisor else self.rounding.spacing
-        _locate(
-            points, usable, self.pose, self.beams, (self.ticks, self.tick_angle, self.step, spacing), columns
-        )
+        path = float(np.ptp(self.motion.knots[:, 3:], axis=0).max()) if self.motion else 0.0
+        lattice = self.ticks, self.tick_angle, self.step, spacing, path
+        _locate(points, usable, self.pose, self.beams, lattice, columns)
         return columns
 
     def _locate_moved(
         self, motion: Motion, points: np.ndarray, usable: np.ndarray, late: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """A point's time depends on its beam's skew, and its beam on its time, so this may take rounds."""
-        skews, zeros = np.zeros(len(points)), self.beams[:, ZERO] / self.ticks
-        matters = motion.by_tick and np.abs(motion.terms[1:]).max(initial=0) * np.ptp(zeros) > self.step / 100
+        zeros = self.skews
+        skews = zeros.mean()
+        matters = np.ptp(motion.knots, axis=0).max() * np.ptp(zeros) > self.step / 100
         for _ in range(3 if matters else 1):
-            still, times = motion.undo(points, self.pose, skews + motion.by_tick * np.mean(zeros), late)
+            still, times = motion.undo(points, self.pose, skews, late)
             columns = self._locate_still(still, usable)
-            skews = (zeros - np.mean(zeros)).take(columns[0])
+            skews = zeros.take(columns[0]) if matters else skews
         return columns, times
 
     def measure(self, out: Writer, positions: np.ndarray, usable: np.ndarray) -> np.ndarray:
@@ -206,8 +217,8 @@ def _locate(
     lattice: tuple,
     columns: np.ndarray,
 ) -> None:
-    ticks, tick_angle, step, spacing = lattice
-    count, last = len(beams), 0
+    ticks, tick_angle, step, spacing, path = lattice
+    count, last, per_radian, per_turn = len(beams), 0, 1 / tick_angle, 1 / ticks
     successors = np.zeros(count, np.int64)
     for i in range(len(points)):
         a, b, c = points[i, 0] - pose[0, 3], points[i, 1] - pose[1, 3], points[i, 2] - pose[2, 3]
@@ -217,25 +228,27 @@ def _locate(
         if not usable[i] or (x == 0 and y == 0):
             continue
         radius, angle = math.sqrt(x * x + y * y), TURN * azimuth(x, y)
-        good, least = (spacing + 5e-5 * radius) ** 2, _LARGEST
-        beam = successors[last] - 1  # The beam that followed last time is likeliest, and then the next ones.
-        for _ in range(count):
-            beam = beam + 1 if beam + 1 < count else 0
-            cosine, sine, side = beams[beam, COSINE], beams[beam, SINE], beams[beam, SIDE]
-            lean = side / radius
-            out, up = radius - 0.5 * side * lean - beams[beam, OUT], z - beams[beam, UP]
+        nearness, good = 1 / radius, (spacing + 5e-5 * radius + step / 8) ** 2
+        # The beam that followed last time is likeliest, and then the next ones. In a first round only a good
+        # fit will do, which rules most beams out at once.
+        beam, least = successors[last] - 1, good
+        # That is all for points within the scanner's path, which may be its own place and no return.
+        for attempt in range(2 * count if radius > path else count):
+            beam, least = beam + 1 if beam + 1 < count else 0, _LARGEST if attempt == count else least
+            b = np.uint64(beam)
+            cosine, sine, lean = beams[b, COSINE], beams[b, SINE], beams[b, SIDE] * nearness
+            out, up = radius - 0.5 * beams[b, SIDE] * lean - beams[b, OUT], z - beams[b, UP]
             error = (up * cosine - out * sine) ** 2
             if not error < least:
                 continue
             steps = (out * cosine + up * sine) / ((cosine * cosine + sine * sine) * step)
-            turn = (angle - lean - lean**3 / 6) / tick_angle - beams[beam, ZERO]
-            error += ((steps - np.rint(steps)) * step) ** 2 + (
-                (turn - np.rint(turn)) * tick_angle * radius
-            ) ** 2
+            turn = (angle - lean - lean**3 * (1 / 6)) * per_radian - beams[b, ZERO]
+            error += ((steps - np.rint(steps)) * step) ** 2
+            error += ((turn - np.rint(turn)) * tick_angle * radius) ** 2
             if error < least and 0.5 < steps < _FARTHEST and abs(lean) < 1:
                 least, tick = error, np.rint(turn)
                 columns[0, i], columns[2, i] = beam, np.rint(steps)
-                columns[1, i] = tick - ticks * np.floor(tick / ticks)
+                columns[1, i] = tick - ticks * np.floor((tick + 0.5) * per_turn)
                 if error < good:
                     break
         successors[last] = columns[0, i]

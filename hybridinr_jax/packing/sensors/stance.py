@@ -7,7 +7,7 @@ import numpy as np
 
 from hybridinr_jax.packing.quantise import spaced
 from hybridinr_jax.packing.sensors.arithmetic import TURN
-from hybridinr_jax.packing.sensors.beams import find_beams
+from hybridinr_jax.packing.sensors.beams import find_beams, size_of
 from hybridinr_jax.packing.sensors.motion import Motion
 from hybridinr_jax.packing.sensors.rounding import Rounding
 from hybridinr_jax.packing.sensors.spinning import Scanner
@@ -30,12 +30,12 @@ def stances(points: np.ndarray, rounding: Rounding) -> Iterator[Scanner]:
     guesses = [along_rings(still, pairs, 4)]
     for middle, by_tick in (first_azimuth(still, points) + 0.5, True), (0.0, False):
         if by_tick or abs(still.pose[2, 2]) > 0.99:
-            moving = replace(still, motion=Motion(np.zeros((2, 6)), middle, by_tick))
-            scanner, slope = along_rings(moving, pairs, 6)
+            moving = replace(still, motion=Motion.none(middle, by_tick))
+            scanner, slope = along_rings(moving, pairs, 12)
             guesses.append((scanner, 1.1 * slope))
     for scanner, _ in sorted(guesses, key=lambda guess: guess[1])[:2]:
         if sharp := _sharpened(scanner, spaced(points, 1 << 14)):
-            yield _squared(sharp, float(np.median(np.linalg.norm(scanner.at_rest(pairs)[0], axis=1))))
+            yield _squared(sharp, size_of(scanner.at_rest(pairs)[0]))
 
 
 def first_azimuth(scanner: Scanner, points: np.ndarray) -> float:
@@ -67,7 +67,8 @@ def _surrounds(scanner: Scanner, pairs: np.ndarray) -> bool:
 
 def _sharpened(scanner: Scanner, points: np.ndarray) -> Scanner | None:
     for blur in 6e-4, 3e-4:
-        beam = find_beams(scanner.at_rest(points)[0], scanner.rounding.spacing, blur)
+        local = scanner.at_rest(points)[0]
+        beam = find_beams(local, size_of(local), scanner.rounding.spacing, blur)
         if np.mean(beam >= 0) < 0.1 or beam.max() < 3:
             return None
         for _ in range(2):
@@ -78,9 +79,12 @@ def _sharpened(scanner: Scanner, points: np.ndarray) -> Scanner | None:
 def _squared(scanner: Scanner, size: float) -> Scanner:
     """Stand a moving scanner upright at the origin if it nearly is, and let its motion hold the rest."""
     axes, origin = scanner.pose[:, :3], scanner.pose[:, 3]
-    if not scanner.motion or np.abs(axes - np.eye(3)).max() > 0.05 or np.abs(origin).max() > size / 4:
+    if (
+        not scanner.motion
+        or np.abs(axes - np.eye(3)).max() > 0.005
+        or np.abs(origin * [1, 1, 3]).max() > size / 8
+    ):
         return scanner
-    terms = scanner.motion.terms.copy()
-    terms[0] = axes[2, 1], axes[0, 2], 0, origin[0], origin[1], 0
-    terms[1, 3:] -= np.cross(terms[1, :3], [0, 0, origin[2]])
-    return with_motion(replace(scanner, pose=np.eye(3, 4)), terms=terms)
+    knots = scanner.motion.knots + np.array([axes[2, 1], axes[0, 2], 0, origin[0], origin[1], 0])
+    knots[:, 3:] -= np.cross(scanner.motion.knots[:, :3], [0, 0, origin[2]])
+    return with_motion(replace(scanner, pose=np.eye(3, 4)), knots=knots)

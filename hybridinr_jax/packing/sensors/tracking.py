@@ -14,7 +14,9 @@ from hybridinr_jax.packing.sensors.misfit import Lines, Misfit, located, trust
 from hybridinr_jax.packing.sensors.spinning import COSINE, SINE, Scanner
 
 YAW, HEIGHT = 2, 5  # of the six numbers of a small move, in the scanner's frame
+UNSTEADY_KNOTS = 17
 _WINDOW = 256  # A beam fires again within so many rows.
+_FINEST_TICKS = 1 << 17  # With more in a turn, any yaw fits about as well.
 _FASTEST_TURN = 0.15  # in radians a sweep
 
 
@@ -35,12 +37,21 @@ def _nearest_lags(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return _WINDOW - np.where(squares > 0, squares, np.inf).argmin(axis=1)
 
 
+def _shapes(scanner: Scanner, times: np.ndarray) -> np.ndarray:
+    """The ways in which a move may vary with time: not at all, steadily, or only near an inner knot."""
+    if not scanner.motion:
+        return np.ones((len(times), 1))
+    knots = scanner.motion.times
+    return np.c_[
+        np.ones(len(times)), times, (1 - np.abs(times[:, None] - knots[1:-1]) * (len(knots) - 1)).clip(0)
+    ]
+
+
 def _rows(scanner: Scanner, local: np.ndarray, gradients: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """How each small move, times each power of time, shifts points along their gradients: [n, terms·6]."""
-    handedness = np.linalg.det(scanner.pose[:, :3])
-    moves = np.hstack([np.cross(local, gradients) * handedness, gradients])
-    powers = np.vander(times, len(scanner.motion.terms) if scanner.motion else 1, increasing=True)
-    return (powers[:, :, None] * moves[:, None, :]).reshape(len(moves), -1)
+    """How each small move, in each shape, shifts points along their gradients: [n, shapes·6]."""
+    (x, y, z), (a, b, c) = local.T * np.linalg.det(scanner.pose[:, :3]), gradients.T
+    moves = np.stack([y * c - z * b, z * a - x * c, x * b - y * a, a, b, c])
+    return (_shapes(scanner, times).T[:, None] * moves).reshape(-1, len(local)).T
 
 
 def _solved(rows: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -59,7 +70,9 @@ def _nudged(scanner: Scanner, moves: np.ndarray, is_placed: bool) -> Scanner:
         half = np.cross(np.eye(3), terms[0, :3] / 2)
         turn = np.linalg.solve(np.eye(3) - half, np.eye(3) + half)  # Cayley's, which is exactly a rotation.
         scanner, terms[0] = replace(scanner, pose=np.c_[turn @ axes, origin + terms[0, 3:]]), 0
-    return with_motion(scanner, terms=scanner.motion.terms + terms) if scanner.motion else scanner
+    if not scanner.motion:
+        return scanner
+    return with_motion(scanner, knots=scanner.motion.knots + _shapes(scanner, scanner.motion.times) @ terms)
 
 
 def with_motion(scanner: Scanner, **changes: object) -> Scanner:
@@ -98,7 +111,7 @@ def along_rings(
     return scanner, float(np.median(np.abs(errors - tips @ moves[-5:])))
 
 
-def onto_cones(scanner: Scanner, points: np.ndarray, beam: np.ndarray) -> Scanner:
+def onto_cones(scanner: Scanner, points: np.ndarray, beam: np.ndarray, is_placed: bool = False) -> Scanner:
     """Move the scanner so that each beam's points lie on a cone, whichever it is."""
     local, times = scanner.at_rest(points)
     radius = np.hypot(local[:, 0], local[:, 1])
@@ -110,23 +123,55 @@ def onto_cones(scanner: Scanner, points: np.ndarray, beam: np.ndarray) -> Scanne
     rows = _rows(scanner, local, _cone_gradients(local, lines.fit(local[:, 2])[0][beam]), times)
     rows = np.stack([lines.rest(column) for column in rows.T], axis=1)
     rows[:, YAW::6] = rows[:, HEIGHT] = 0
-    return _nudged(scanner, _solved(rows, errors, weights), False)
+    return _nudged(scanner, _solved(rows, errors, weights), is_placed)
+
+
+def onto_steps(scanner: Scanner, points: np.ndarray, beam: np.ndarray) -> Scanner:
+    """Move the scanner so that each beam's points differ by whole ticks and steps, wherever those start.
+
+    Points that were measured close together share nearly all of their error, so farther pairs come later.
+    """
+    for lag in 1, 6, 36:
+        local, times = scanner.at_rest(points)
+        radius, distance = np.hypot(local[:, 0], local[:, 1]), np.linalg.norm(local, axis=1)
+        low, high = lattice.pairs(times, beam, (lag,))
+        low, high = spaced(
+            np.c_[low, high][
+                (np.abs(radius[high] / radius[low] - 1) < 0.1) & (radius[low] > np.median(radius) / 4)
+            ],
+            4096,
+        ).T
+        rises, per_tick = local[:, 2] / radius, 1 / scanner.tick_angle
+        measures = (
+            (rises, _cone_gradients(local, rises) / radius[:, None]),
+            (distance / scanner.step, local / (distance * scanner.step)[:, None]),
+            (
+                np.arctan2(local[:, 1], local[:, 0]) * per_tick,
+                np.cross([0, 0, per_tick], local) / radius[:, None] ** 2,
+            ),
+        )
+        rows, errors, weights = [], [], []
+        for values, gradients in measures:
+            rows.append(np.subtract(*(_rows(scanner, local[k], gradients[k], times[k]) for k in (high, low))))
+            errors.append(lattice.wrapped(values[high] - values[low]))
+            weights.append(trust(np.abs(errors[-1])) / (np.median(np.abs(errors[-1])) + 1e-9) ** 2)
+        block = np.vstack(rows)
+        block[:, YAW] = 0
+        scanner = _nudged(scanner, _solved(block, np.concatenate(errors), np.concatenate(weights)), True)
+    return scanner
 
 
 def adjusted(misfit: Misfit, beams_too: bool, is_placed: bool = True) -> Scanner:
     """Move the scanner so that its points lie where their ticks and ranges say."""
-    scanner, weights = misfit.scanner, misfit.weights()
-    local, times = misfit.local, misfit.times
-    rows = [_rows(scanner, local, gradients, times) for gradients in misfit.directions()]
-    errors = misfit.errors
+    scanner, errors, weights = misfit.scanner, misfit.errors, misfit.weights
+    rows = [_rows(scanner, misfit.local, gradients, misfit.times) for gradients in misfit.directions()]
     if beams_too:  # Leave out what refining the beams can do.
-        lines = misfit.lines(weights)
-        rows = [np.stack([lines.rest(column) for column in block.T], axis=1) for block in rows]
-        errors = [lines.rest(error) for error in errors]
-        for block in rows:
+        errors = [lines.rest(error) for lines, error in zip(misfit.lines, errors, strict=True)]
+        for lines, block in zip(misfit.lines, rows, strict=True):
             block[:, [YAW, HEIGHT]] = 0
+            block[:] = np.array([lines.rest(column) for column in block.T]).T
     scanner = _nudged(
-        scanner, _solved(np.vstack(rows), np.concatenate(errors), np.tile(weights, 3)), is_placed
+        scanner, _solved(np.vstack(rows), np.concatenate(errors), np.concatenate(weights)), is_placed
     )
     return Misfit(scanner, misfit.points, misfit.columns).refined() if beams_too else scanner
 
@@ -134,24 +179,36 @@ def adjusted(misfit: Misfit, beams_too: bool, is_placed: bool = True) -> Scanner
 def followed(scanner: Scanner, points: np.ndarray, from_afar: bool) -> Scanner:
     """The known scanner with its motion in this sweep, from a first guess that is near or `from_afar`."""
     assert scanner.motion
-    divisor, count, sample = scanner.motion.divisor, len(scanner.motion.terms), spaced(points, 1024)
-    scanner = with_motion(scanner, divisor=0.0, terms=scanner.motion.terms[:2])
-    if from_afar:
-        scanner = along_rings(scanner, ring_pairs(points, 1024), 5, True)[0]
+    divisor, count, sample = scanner.motion.divisor, len(scanner.motion.knots), spaced(points, 512)
+    scanner = with_motion(with_knots(scanner, 2), divisor=0.0)
     scanner = started_by(scanner, points)
-    for _ in range(6):
-        scanner, move = _onto_known_cones(scanner, sample)
-        if move < 1e-5:
-            break
-    scanner = with_terms(_with_yaw(scanner, sample), count)
-    for some in sample, sample, spaced(points, 2048):
-        scanner = adjusted(Misfit(scanner, *located(scanner, some)), False)
-    return onto_decimals(with_motion(scanner, divisor=divisor), points) if divisor else scanner
+    if from_afar:
+        scanner = started_by(along_rings(scanner, ring_pairs(points, 1024), 5, True)[0], points)
+    misfit = Misfit(scanner, *located(scanner, sample))
+    if misfit.usual > scanner.step / 16:
+        for _ in range(6):
+            scanner, move = _onto_known_cones(misfit)
+            misfit = Misfit(scanner, *located(scanner, sample))
+            if move < 1e-4:
+                break
+        if count >= UNSTEADY_KNOTS:
+            ahead, columns = located(scanner, spaced(points, 1 << 15))
+            scanner = onto_steps(with_knots(scanner, count), ahead, columns[0])
+            misfit = Misfit(scanner, *located(scanner, sample := spaced(points, 256 * count)))
+        scanner = _with_yaw(misfit)
+        scanner = adjusted(Misfit(scanner, *located(scanner, sample)), False)
+    if divisor:
+        return onto_decimals(with_motion(scanner, divisor=divisor), points)
+    scanner, sample = with_knots(scanner, count), spaced(points, max(2048, 256 * count))
+    misfit = Misfit(scanner, *located(scanner, sample))
+    for _ in range(1 if count == 2 else 3):
+        misfit = Misfit(adjusted(misfit, False), misfit.points, misfit.columns)
+    return adjusted(misfit, False)
 
 
-def with_terms(scanner: Scanner, count: int) -> Scanner:
+def with_knots(scanner: Scanner, count: int) -> Scanner:
     assert scanner.motion
-    return with_motion(scanner, terms=np.vstack([scanner.motion.terms, np.zeros((count, 6))])[:count])
+    return replace(scanner, motion=scanner.motion.resampled(count))
 
 
 def started_by(scanner: Scanner, points: np.ndarray) -> Scanner:
@@ -159,19 +216,23 @@ def started_by(scanner: Scanner, points: np.ndarray) -> Scanner:
     assert scanner.motion
     if not scanner.motion.by_tick:
         return scanner
-    turns = located(scanner, points[: _WINDOW * 4])[1][1] / scanner.ticks
-    if len(turns) < 64:
-        return scanner
-    ahead = lattice.wrapped(turns - np.median(turns[:15]))
-    sense = np.sign(np.median(ahead[-len(ahead) // 4 :]))
-    start = np.median(turns[:15]) + sense * (np.quantile(sense * ahead[:64], 0.1) - 0.5 / scanner.ticks)
-    return with_motion(scanner, middle=float(lattice.wrapped(start + 0.5)))
+    turns = located(with_motion(scanner, knots=np.zeros((2, 6))), points[: 4 * _WINDOW])[1][1] / scanner.ticks
+    sense = 1 if lattice.wrapped(np.diff(turns[:: len(turns) // 32 + 1])).clip(-0.02, 0.02).sum() > 0 else -1
+    # The first rows are placed as if nothing moved after them, or some might be taken for the last.
+    waiting = with_motion(scanner, knots=scanner.motion.knots[[0, 0] if sense > 0 else [-1, -1]])
+    _, tick, steps = located(waiting, points[:32])[1]
+    turns = tick[steps >= np.median(steps)] / scanner.ticks  # A wrong motion misleads least about far points.
+    ahead = np.sort(sense * lattice.wrapped(turns - turns[0]))
+    start = turns[0] + sense * (ahead[len(ahead) // 8] - 0.5 / scanner.ticks)
+    delay = float(lattice.wrapped(start + 0.5 - scanner.motion.middle))
+    if abs(delay) > 0.02:  # That is another sweep's motion, and this one's is likely to start as it did.
+        return with_motion(scanner, middle=float(lattice.wrapped(start + 0.5)))
+    return replace(scanner, motion=scanner.motion.resampled(len(scanner.motion.knots), delay))
 
 
-def _onto_known_cones(scanner: Scanner, points: np.ndarray) -> tuple[Scanner, float]:
+def _onto_known_cones(misfit: Misfit) -> tuple[Scanner, float]:
     """Also how far, in radians, that moved the points."""
-    misfit = Misfit(scanner, *located(scanner, points))
-    beams = scanner.beams[misfit.beam]
+    scanner, beams = misfit.scanner, misfit.scanner.beams[misfit.beam]
     rises = beams[:, SINE] / beams[:, COSINE]
     errors, scale = misfit.errors[2] - rises * misfit.errors[0], 1 / misfit.distance
     rows = _rows(scanner, misfit.local, _cone_gradients(misfit.local, rises), misfit.times)
@@ -180,27 +241,30 @@ def _onto_known_cones(scanner: Scanner, points: np.ndarray) -> tuple[Scanner, fl
     return _nudged(scanner, moves, True), float(np.median(np.abs(rows @ moves) * scale))
 
 
-def _with_yaw(scanner: Scanner, points: np.ndarray) -> Scanner:
+def _with_yaw(misfit: Misfit) -> Scanner:
     """Cones cannot show a turn about their axis, but it makes the points drift across their ticks."""
-    misfit = Misfit(scanner, *located(scanner, points))
+    scanner = misfit.scanner
+    assert scanner.motion
+    if scanner.ticks > _FINEST_TICKS:
+        return scanner
     phases = misfit.errors[1] / (np.hypot(*misfit.local[:, :2].T) * scanner.tick_angle)
     drift, phase = lattice.drift(misfit.times, phases, _FASTEST_TURN / scanner.tick_angle)
-    moves = np.zeros((2, 6))
-    moves[:, YAW] = np.array([phase, drift]) * scanner.tick_angle * np.linalg.det(scanner.pose[:, :3])
+    moves = np.zeros((len(scanner.motion.knots), 6))
+    moves[:2, YAW] = np.array([phase, drift]) * scanner.tick_angle * np.linalg.det(scanner.pose[:, :3])
     return _nudged(scanner, moves, True)
 
 
 def onto_decimals(scanner: Scanner, points: np.ndarray) -> Scanner:
     """Move the scanner so that the points, as they were before they moved, are round numbers again."""
     assert scanner.motion
-    points, divisor = spaced(points, 4096), scanner.motion.divisor
-    for _ in range(3):
+    divisor = scanner.motion.divisor
+    for some in spaced(points, 512), spaced(points, 512), spaced(points, 2048):
         assert scanner.motion
-        local, times = scanner.at_rest(points)
+        local, times = scanner.at_rest(some)
         whole = np.rint((local @ scanner.pose[:, :3].T + scanner.pose[:, 3]) * divisor) / divisor
         moved = whole.copy()
         scanner.motion.apply(moved, np.zeros(len(moved), np.int32), scanner.ticks, scanner.pose)
-        errors, radius = (points - moved) @ scanner.pose[:, :3], np.linalg.norm(local, axis=1)
+        errors, radius = (some - moved) @ scanner.pose[:, :3], np.linalg.norm(local, axis=1)
         weights = trust(np.linalg.norm(errors, axis=1) / radius) / (np.abs(local).T + 0.01 * radius) ** 2
         rows = np.vstack(
             [_rows(scanner, local, np.broadcast_to(axis, local.shape), times) for axis in np.eye(3)]
