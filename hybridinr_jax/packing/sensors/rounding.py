@@ -36,7 +36,7 @@ class Rounding:
         finest = max(grid.step / grid.divisor * (not grid.binary), usual * float(np.finfo(values.dtype).eps))
         decade = np.floor(np.log10(np.abs(values[values != 0]))).mean()
         for digits in range(3, _MOST_DIGITS + 1):
-            if 10.0 ** (decade + 0.9 - digits) > finest and _are_printed(values[:256], digits):
+            if 10.0 ** (decade + 0.9 - digits) > finest and _are_printed(values, digits):
                 return Rounding(values.dtype, digits=digits)
         if grid.binary or grid.origin or grid.shift or finest < 4 * usual * np.finfo(values.dtype).eps:
             return Rounding(values.dtype)
@@ -113,7 +113,7 @@ class Rounding:
 def _are_printed(values: np.ndarray, digits: int) -> bool:
     return all(
         np.mean(np.array([f"{value:.{digits}g}" for value in some.tolist()], values.dtype) == some) > 0.9
-        for some in (values[:24], values)
+        for some in (spaced(values, 24), spaced(values, 256))
     )
 
 

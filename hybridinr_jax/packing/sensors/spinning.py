@@ -128,7 +128,9 @@ class Scanner:
     def raster(self, beam: np.ndarray, tick: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where rows lie in a panorama: the beams from the lowest up, and ticks that agree between beams."""
         ranks = np.argsort(np.argsort(self.beams[:, SINE], kind="stable"))
-        return ranks[beam], (tick + np.rint(self.beams[:, ZERO]).astype(np.int64)[beam]) % self.ticks
+        zeros = np.rint(self.beams[:, ZERO]).astype(np.int64)
+        # A damaged stream's beams are refused only later, once its columns are read.
+        return ranks.take(beam, mode="clip"), (tick + zeros.take(beam, mode="clip")) % self.ticks
 
     def write(self, out: Writer) -> None:
         for number in len(self.beams), self.ticks, int(self.single):

@@ -25,7 +25,7 @@ def stances(points: np.ndarray, rounding: Rounding) -> Iterator[Scanner]:
     pairs = ring_pairs(points, 1024)
     starts = (along_rings(replace(upright, pose=pose), pairs, 6) for pose in _poses(pairs))
     still, slope = min(starts, key=lambda start: start[1])
-    if not slope < _LEVEL or not _surrounds(still, pairs):
+    if not slope < _LEVEL or not _go_round(still, pairs):
         return
     guesses = [along_rings(still, pairs, 4)]
     for middle, by_tick in (first_azimuth(still, points) + 0.5, True), (0.0, False):
@@ -59,10 +59,11 @@ def _poses(pairs: np.ndarray) -> Iterator[np.ndarray]:
         yield np.c_[np.cross(y, z), y, z, origin]
 
 
-def _surrounds(scanner: Scanner, pairs: np.ndarray) -> bool:
-    """Do the points lie around the scanner? Any flat lines look like rings from far enough away."""
-    local = scanner.at_rest(pairs)[0][:, :2]
-    return bool(np.linalg.norm((local / np.linalg.norm(local, axis=1, keepdims=True)).mean(axis=0)) < 0.95)
+def _go_round(scanner: Scanner, pairs: np.ndarray) -> bool:
+    """Do the rows circle the scanner, in one sense? Any flat lines look like rings from far enough away."""
+    x, y, _ = scanner.at_rest(pairs)[0].T
+    later, earlier = np.split((x + 1j * y) / np.hypot(x, y), 2)
+    return bool(abs(later.mean()) < 0.95 and abs(np.sign((later / earlier).imag).mean()) > 0.6)
 
 
 def _sharpened(scanner: Scanner, points: np.ndarray) -> Scanner | None:
