@@ -3,7 +3,7 @@
 import numpy as np
 
 from hybridinr_jax.kernels.jit import compiled
-from hybridinr_jax.kernels.vector import LANES, load, maximum, minimum, store, total, where
+from hybridinr_jax.kernels.vector import LANES, count_lanes, load, maximum, minimum, store, where
 
 COUNT = 12
 CANDIDATES = 2 * LANES
@@ -68,6 +68,6 @@ def inherit(
                 store(keys, half, where(rank < used, key, _FAR))
             low, high = load(keys, 0), load(keys, LANES)
             for k in range(used):
-                ranked[np.uint32(total(low < keys[k]) + total(high < keys[k]))] = found[k]
+                ranked[np.uint32(count_lanes(low < keys[k]) + count_lanes(high < keys[k]))] = found[k]
             for k in range(COUNT):
                 lists[np.uint64(own + sibling), k] = ranked[k + 1]  # the node itself comes first

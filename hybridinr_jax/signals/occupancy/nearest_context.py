@@ -36,8 +36,8 @@ _REACH = 512  # nodes; farther ones are ignored, which bounds every product
 _FITS, _RING, _PAIRS, _COLUMN = 2 * COUNT, 2 * COUNT + 6, 2 * COUNT + 11, 2 * COUNT + 19
 _PAIRED, _SHOWN = 8, 6  # of the nearest nodes
 _UNPAIRED = 1 << 14
-# Rows of the scratch table, each [COUNT, LANES].
-_X, _Y, _Z, _NEAR, _WEIGHT, _STATE, _RISE, _ALONG, _OUT, _MISS, _SUM = range(11)  # _SUM has three rows
+# Rows of the scratch table, each [COUNT, LANES]. _SUM has three.
+_X, _Y, _Z, _NEAR, _WEIGHT, _STATE, _RISE, _ALONG, _OUT, _PARTNER_XY, _PARTNER_Z, _MISS, _SUM = range(13)
 
 
 @inlined
@@ -236,25 +236,26 @@ def _ring(table: np.ndarray, x: Lanes, y: Lanes, z: Lanes, below: int, out: np.n
 def _opposite(table: np.ndarray, k: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     """The least sum of node k's offset and another's, and its length; or zeros and _UNPAIRED."""
     own_x, own_y, own_z = _get(table, _X, k), _get(table, _Y, k), _get(table, _Z, k)
-    x = y = z = own_x * 0
-    best = x + _UNPAIRED
+    xy = z = own_x * 0
+    best = z + _UNPAIRED
     for j in range(COUNT):
-        sx, sy, sz = own_x + _get(table, _X, j), own_y + _get(table, _Y, j), own_z + _get(table, _Z, j)
-        miss = abs(sx) + abs(sy) + abs(sz)
-        better = (miss < best) & _get(table, _NEAR, k) & _get(table, _NEAR, j) & int(j != k)
-        best, x, y, z = (
-            where(better, miss, best),
-            where(better, sx, x),
-            where(better, sy, y),
-            where(better, sz, z),
-        )
-    return x, y, z, best
+        if j != k:
+            sz = own_z + _get(table, _PARTNER_Z, j)
+            miss = abs(own_x + _get(table, _X, j)) + abs(own_y + _get(table, _Y, j)) + abs(sz)
+            better, best = miss < best, minimum(miss, best)
+            xy, z = where(better, _get(table, _PARTNER_XY, j), xy), where(better, sz, z)
+    paired = _get(table, _NEAR, k) & (best < _UNPAIRED)
+    x, y = own_x + ((xy << 16) >> 16), own_y + (xy >> 16)
+    return where(paired, x, 0), where(paired, y, 0), where(paired, z, 0), where(paired, best, _UNPAIRED)
 
 
 @inlined
 def _midpoints(table: np.ndarray, out: np.ndarray, at: int) -> None:
     """Scanners sample at even steps, so a point tends to lie midway between two of its nearest."""
     size = out.shape[1]
+    for k in range(COUNT):  # A node that is not near is put out of every pair's reach.
+        _set(table, _PARTNER_XY, k, (_get(table, _X, k) & 0xFFFF) | (_get(table, _Y, k) << 16))
+        _set(table, _PARTNER_Z, k, where(_get(table, _NEAR, k), _get(table, _Z, k), 2 * _UNPAIRED))
     for k in range(_PAIRED):
         x, y, z, miss = _opposite(table, k)
         _set(table, _SUM, k, x)

@@ -17,11 +17,11 @@ from hybridinr_jax.kernels.coder import Coder, Meter
 from hybridinr_jax.limits import MAX_TILE_POINTS
 from hybridinr_jax.signals import enhancement
 from hybridinr_jax.signals.model import Model
-from hybridinr_jax.signals.occupancy import context, tail
+from hybridinr_jax.signals.occupancy import tail
 from hybridinr_jax.signals.occupancy.level import Level, Tree, recorded_levels, tree_of
 from hybridinr_jax.signals.occupancy.octree import Octree, children_of, count_children
 from hybridinr_jax.signals.occupancy.payload import DAMAGED, Payload
-from hybridinr_jax.signals.occupancy.stages import Run, by_stage
+from hybridinr_jax.signals.occupancy.stages import Run, by_stage, described
 
 RUN_NODES = 1024  # at least, where a stage is shared; less is not worth waking a thread
 
@@ -62,12 +62,10 @@ class TileCodec:
         for level, codes in recorded_levels(octree, self.program.inputs, self.schedule):
             bits = np.zeros((level.count, 8), np.float32)
             neighbours = level.neighbours if self.program.reads_neighbours else None
-            for stage, nodes in enumerate(level.stages):
-                context.prepare(level, stage)
-                if len(nodes):
-                    meter = Meter(len(nodes))
-                    backend.code(context.describe(level, stage, nodes), neighbours, codes[nodes], meter)
-                    bits[nodes] = meter.bits
+            for run in described(level):
+                meter = Meter(len(run.nodes))
+                backend.code(run.context, neighbours, codes[run.nodes], meter)
+                bits[run.nodes] = meter.bits
             yield bits
 
     def bits(self, octree: Octree) -> list[np.ndarray]:
