@@ -128,14 +128,44 @@ def _logarithm(builder: Any, a: Any) -> Any:
     return builder.sub(builder.lshr(bits, a.type([15] * a.type.count)), a.type([127 << 8] * a.type.count))
 
 
+def _converts_slowly(vector: Any) -> bool:
+    """Before AVX-512, x86 converts between doubles and signed 64-bit integers one lane at a time."""
+    return vector.type.element.width == 64 and PATH in ("avx2", "avxvnni")
+
+
 def _doubles(builder: Any, vector: Any) -> Any:
-    # CPUs have no vector division of integers. Below 2⁵², IEEE doubles give the exact integer result.
-    return builder.sitofp(vector, ir.VectorType(ir.DoubleType(), vector.type.count))
+    """CPUs have no vector division of integers. Below 2⁵², IEEE doubles give the exact integer result."""
+    lanes = vector.type.count
+    doubles = ir.VectorType(ir.DoubleType(), lanes)
+    if not _converts_slowly(vector):
+        return builder.sitofp(vector, doubles)
+    top = doubles([2.0**52] * lanes)  # The fraction bits of 2⁵² + n are n, unless it is negative.
+    return builder.fsub(builder.bitcast(builder.or_(vector, builder.bitcast(top, vector.type)), doubles), top)
+
+
+def _whole(builder: Any, doubles: Any, like: Any) -> Any:
+    """The reverse of `_doubles`, rounding towards zero."""
+    if not _converts_slowly(like):
+        return builder.fptosi(doubles, like.type)
+    lanes = like.type.count
+    whole = _call(builder, f"llvm.trunc.v{lanes}f64", doubles.type, doubles)
+    raised = builder.fadd(whole, doubles.type([2.0**52] * lanes))
+    return builder.and_(builder.bitcast(raised, like.type), like.type([2**52 - 1] * lanes))
+
+
+def _quotient(builder: Any, a: Any, b: Any) -> Any:
+    def divided(a: Any) -> Any:
+        return _whole(builder, builder.fdiv(_doubles(builder, a), _doubles(builder, b)), a)
+
+    if not _converts_slowly(a):
+        return divided(a)
+    sign = builder.sext(builder.icmp_signed("<", a, a.type(None)), a.type)
+    return builder.sub(builder.xor(divided(builder.sub(builder.xor(a, sign), sign)), sign), sign)
 
 
 def _root(builder: Any, a: Any) -> Any:
     doubles = _doubles(builder, a)
-    return builder.fptosi(_call(builder, f"llvm.sqrt.v{a.type.count}f64", doubles.type, doubles), a.type)
+    return _whole(builder, _call(builder, f"llvm.sqrt.v{a.type.count}f64", doubles.type, doubles), a)
 
 
 def _define_operators() -> None:
@@ -151,7 +181,7 @@ def _define_operators() -> None:
         )
     for function, sign in (minimum, "<"), (maximum, ">"):
         _lanewise(function, lambda b, x, y, s=sign: b.select(b.icmp_signed(s, x, y), x, y), *pairs)
-    _lanewise(quotient, lambda b, x, y: b.fptosi(b.fdiv(_doubles(b, x), _doubles(b, y)), x.type), *pairs)
+    _lanewise(quotient, _quotient, *pairs)
     _lanewise(root, _root, (Vector,))
     _lanewise(logarithm, _logarithm, (Vector,))
     _lanewise(operator.neg, lambda b, x: b.sub(x.type(None), x), (Vector,))

@@ -1,10 +1,13 @@
 """The CPU's vector paths: each that this machine can run is run, and the others are compiled."""
 
+import math
 import os
 import re
 import subprocess
 import sys
 
+import numba
+import numpy as np
 import pytest
 from llvmlite import binding, ir
 from numba.core.codegen import CPUCodegen
@@ -55,6 +58,22 @@ def test_arm_takes_the_dot_product_that_llvm_does_not_list(monkeypatch, has_it, 
     monkeypatch.setattr(vector.config, "CPU_FEATURES", forced)
     monkeypatch.setattr(vector, "has_arm_dot_product", lambda: has_it)
     assert vector._vector_path() == path
+
+
+def test_wide_quotients_and_roots_are_exact():
+    @numba.njit
+    def both(a, b, out):
+        for i in range(0, len(a), vector.LANES):
+            vector.store(out, i, vector.quotient(vector.load(a, i), vector.load(b, i)))
+            vector.store(out, len(a) + i, vector.root(abs(vector.load(a, i))))
+
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(2**52 - 1, size=(2, 4096)) >> rng.integers(53, size=(2, 4096))
+    a[:8], b[:8] = [2**52 - 1, 2**52 - 1, (2**26 - 1) ** 2 - 1, (2**26 - 1) ** 2, 0, 0, 1, 1], 0
+    a[::2] *= -1
+    both(a, b + 1, out := np.empty((2, len(a)), np.int64))
+    assert np.array_equal(out[0], np.sign(a) * (abs(a) // (b + 1)))
+    assert out[1].tolist() == [math.isqrt(number) for number in abs(a).tolist()]
 
 
 @pytest.mark.parametrize("path", PATHS)
