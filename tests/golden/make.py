@@ -27,9 +27,10 @@ FOLDERS_TO_REBUILD = "layouts", "stored", "stored-columns"
 def digest(clouds):
     """Of the type and every bit of each frame's positions and attributes."""
     arrays = [array for cloud in clouds for array in (cloud.positions, *cloud.attributes.values())]
-    return hashlib.sha256(
-        b"".join(array.dtype.str.encode() + array.tobytes() for array in arrays)
-    ).hexdigest()
+    # The code of NumPy's type for text differs between its releases, and its name does not.
+    types = [str(array.dtype) if array.dtype.kind == "T" else array.dtype.str for array in arrays]
+    pieces = (name.encode() + array.tobytes() for name, array in zip(types, arrays, strict=True))
+    return hashlib.sha256(b"".join(pieces)).hexdigest()
 
 
 def overfitted(preset, name):
