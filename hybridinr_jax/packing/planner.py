@@ -10,6 +10,7 @@ from hybridinr_jax.packing import neighbours, predictor, scanner
 from hybridinr_jax.packing.columns import AXES, NONE, KnownColumns, Method, Plan, write_column
 from hybridinr_jax.packing.grid import is_constant, write_remainder
 from hybridinr_jax.packing.quantise import Quantised, spaced, without_raw_bits
+from hybridinr_jax.packing.quick import adjacent
 from hybridinr_jax.packing.quick.choosing import FEW_ROWS, clock_plan, exact_plans, fits_successors
 from hybridinr_jax.packing.side_information import GUIDES, Known
 from hybridinr_jax.packing.wire import Writer
@@ -66,7 +67,7 @@ def write_quickly(
 
     Some columns' plans may be `given`.
     """
-    plan, sample = Plan(Method.ADJACENT), _sample(table.rows)
+    plan, sample = Plan(Method.ADJACENT, adjacent.FITTED_GROUPS), _sample(table.rows)
     if table.rows < _QUICK_ROWS:
         return False
     if np.count_nonzero(table.referred(plan).shares[sample, 0]) < _TOUCHING * len(sample):

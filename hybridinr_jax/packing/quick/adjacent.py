@@ -1,7 +1,7 @@
 """The quick coding of a column of a dense cloud, whose octree takes too little time to hide `predictor`'s.
 
 A row is predicted by the mean of the earlier rows in touching cells, and by the errors of two other
-columns. Its residual joins one of a fixed set of groups.
+columns.
 """
 
 from collections.abc import Sequence
@@ -9,9 +9,9 @@ from itertools import product
 
 import numpy as np
 
-from hybridinr_jax.kernels.jit import compiled
+from hybridinr_jax.kernels.jit import compiled, inlined
 from hybridinr_jax.packing.quantise import spaced_rows
-from hybridinr_jax.packing.quick.groups import NOTHING, next_residual, read_groups, write_groups
+from hybridinr_jax.packing.quick.groups import Residuals, next_residual
 from hybridinr_jax.packing.side_information import (
     ERROR_BITS,
     ERROR_ONE,
@@ -25,7 +25,9 @@ from hybridinr_jax.packing.side_information import (
 )
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
+FIXED_GROUPS, FITTED_GROUPS = 0, 1  # The plan's argument. Only format 1 has fixed groups.
 LEVELS = 20
+CONTEXTS = 2 * LEVELS * LEVELS
 WEIGHT_BITS = 8
 _SLOTS = 1 << 16
 _KEY_MASK, _ROW_BITS = (1 << 42) - 1, 20
@@ -80,56 +82,69 @@ def _search(
 
 def write(out: Writer, column: Known, side: SideInformation) -> None:
     """Fills `column.errors`. The indices must fit int32."""
-    residuals, groups = np.empty(side.rows, np.int32), np.empty(side.rows, np.uint8)
-    weights = np.zeros(2, np.int64)
-    _run(column, side, weights, (residuals, groups, NOTHING))
+    residuals, weights = Residuals.blank(side.rows), np.zeros(2, np.int64)
+    _run(column, side, weights, residuals)
     sample = spaced_rows(side.rows, 4096)
     known = np.stack([guide.errors[sample] for guide in side.guides[:2]], axis=1).astype(float)
     if known.any():
         trust = (np.abs(known).sum(axis=1) + np.abs(column.errors[sample]) + 4 * ERROR_ONE) ** -0.5
         fitted = np.linalg.lstsq(known * trust[:, None], column.errors[sample] * trust, rcond=1e-3)[0]
         weights = np.rint(fitted * (1 << WEIGHT_BITS)).astype(np.int64)
-        _run(column, side, weights, (residuals, groups, NOTHING))
+        _run(column, side, weights, residuals)
     for weight in weights.tolist():
         out.integer(weight)
-    write_groups(out, residuals, groups, 2 * LEVELS)
+    residuals.write(out, CONTEXTS, kinds=2, sampled=1 << 18)
 
 
 def read(source: Reader, side: SideInformation) -> Known:
-    weights = np.array([source.integer(), source.integer()], np.int64)
-    residuals, bounds = read_groups(source, side.rows, 2 * LEVELS, np.int32)
-    column, cursors = Known.unfilled(side.rows), bounds[:-1].copy()
-    _run(column, side, weights, (residuals, np.empty(0, np.uint8), cursors))
-    check(np.array_equal(cursors, bounds[1:]), "column")
+    check(side.argument in (FIXED_GROUPS, FITTED_GROUPS), "prediction")
+    weights, column = np.array([source.integer(), source.integer()], np.int64), Known.unfilled(side.rows)
+    if side.argument == FITTED_GROUPS:
+        residuals = Residuals.read(source, side.rows, CONTEXTS)
+    else:
+        residuals = Residuals.read_fixed(source, side.rows, 2 * LEVELS)
+    _run(column, side, weights, residuals)
+    residuals.check_used()
     return column
 
 
-def _run(column: Known, side: SideInformation, weights: np.ndarray, coded: tuple[np.ndarray, ...]) -> None:
+def _run(column: Known, side: SideInformation, weights: np.ndarray, residuals: Residuals) -> None:
     references, (first, second, _) = side.references, side.guides
     sides = references.rows, references.shares, first.errors, second.errors, weights
-    _code_rows(column.index, column.errors, sides, coded)
+    _code_rows(column.index, column.errors, sides, side.argument == FITTED_GROUPS, residuals.arrays)
+
+
+@inlined
+def _level(activity: int) -> int:
+    return min(level((activity >> ERROR_BITS) & 0xFFFFFFFF), LEVELS - 1)
 
 
 @compiled
-def _code_rows(values: np.ndarray, errors: np.ndarray, sides: tuple, coded: tuple) -> None:
-    """With cursors into the grouped residuals, decode. With none, fill the residuals and their groups."""
+def _code_rows(values: np.ndarray, errors: np.ndarray, sides: tuple, fitted: bool, coded: tuple) -> None:
+    """With cursors, decode. With none, fill the residuals and their contexts."""
     rows, shares, first, second, weights = sides
-    residuals, groups, cursors = coded
+    residuals, contexts, cursors = coded
     for i in range(len(rows)):
-        base, mean, activity = values[U(rows[i, 0])], 0, 2 * abs(first[i]) + abs(second[i])
+        base = lowest = highest = values[U(rows[i, 0])]
+        mean = activity = 0
         for k in range(4):
             row = U(rows[i, k])
             mean += shares[i, k] * (values[row] - base)
             activity += abs(errors[row])
+            lowest, highest = min(lowest, values[row]), max(highest, values[row])
         guided = plus(weights[0] * first[i], weights[1] * second[i])
-        guess = (mean >> SHARE_BITS - ERROR_BITS) + (guided >> WEIGHT_BITS)
-        step = guess + ERROR_ONE // 2 >> ERROR_BITS
+        guess = (mean >> (SHARE_BITS - ERROR_BITS)) + (guided >> WEIGHT_BITS)
+        step = (guess + ERROR_ONE // 2) >> ERROR_BITS
         fraction = guess - step * ERROR_ONE
-        sign = 1 | fraction >> 63
-        expected = min(level(activity >> ERROR_BITS & 0xFFFFFFFF), LEVELS - 1)
-        group = 2 * expected + (abs(fraction) > ERROR_ONE // 4)
-        if len(cursors):
-            values[i] = np.int32(base + step + sign * next_residual(residuals, cursors, group))
+        sign, guides = 1 | (fraction >> 63), 2 * abs(first[i]) + abs(second[i])
+        doubtful = np.int64(abs(fraction) > ERROR_ONE // 4)
+        if fitted:
+            activity += 2 * ERROR_ONE * (highest - lowest)
+            context = (LEVELS * doubtful + _level(guides)) * LEVELS + _level(activity)
         else:
-            residuals[i], groups[i] = sign * (values[i] - base - step), group
+            context = 2 * _level(activity + guides) + doubtful
+        if len(cursors):
+            values[i] = np.int32(base + step + sign * next_residual(residuals, cursors, contexts[U(context)]))
+        else:
+            residuals[i], contexts[i] = sign * (values[i] - base - step), context
         errors[i] = (values[i] - base) * ERROR_ONE - guess

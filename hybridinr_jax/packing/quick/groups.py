@@ -4,7 +4,9 @@ pcodec has no contexts, but it fits a distribution to each array. A decoder unpa
 and then takes each row's residual from the array that the row's context names.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -15,60 +17,49 @@ from hybridinr_jax.packing.wire import Reader, Writer, check
 MOST_GROUPS = 64
 NOTHING = np.empty(0, np.int64)
 _GROUP_ROWS = 1500  # An array's header takes up to 100 bytes, which fewer rows seldom repay.
+_SHAPELY = 3.5  # Above this mean level, all kinds of residuals look alike.
 _THIN = 1 / 16
 _SAMPLE = 1 << 14
 _LEVELS = 128
 U = np.uint64
 
 
-def write_groups(
-    out: Writer, residuals: np.ndarray, groups: np.ndarray, count: int, thin: bool = False
-) -> None:
-    """`groups` (uint8) are the rows', below `count`. `thin` lets one of mostly zeros be sparse."""
-    ends, ordered = np.zeros(count, np.int64), np.empty(len(residuals), np.int64)
-    _sort(residuals.astype(np.int64, copy=False), groups, ends, ordered)
-    for members in np.split(ordered.astype(residuals.dtype, copy=False), ends[:-1]):
-        out.count(len(members))
-        sparse = thin and np.count_nonzero(members) < len(members) * _THIN
-        if thin:
-            out.count(int(sparse))
-        if sparse:
-            out.sparse(members, members != 0, noise=True)
-        else:
-            out.array(members, noise=True)
-
-
 @compiled
-def _sort(residuals: np.ndarray, groups: np.ndarray, ends: np.ndarray, ordered: np.ndarray) -> None:
-    for group in groups:
-        ends[group] += 1
+def _sort(
+    values: np.ndarray, contexts: np.ndarray, groups: np.ndarray, ends: np.ndarray, out: np.ndarray
+) -> None:
+    """Put the values in the order of their groups, whose `ends` are zero at first."""
+    for context in contexts:
+        ends[groups[context]] += 1
     start = 0
     for group in range(len(ends)):
         ends[group], start = start, start + ends[group]
-    for i in range(len(groups)):
-        ordered[U(ends[groups[i]])] = residuals[i]
-        ends[groups[i]] += 1
+    for i in range(len(contexts)):
+        group = groups[contexts[U(i)]]
+        out[U(ends[group])] = values[U(i)]
+        ends[group] += 1
 
 
-def read_groups(
-    source: Reader, rows: int, count: int, dtype: type, thin: bool = False
-) -> tuple[np.ndarray, np.ndarray]:
-    """All the arrays end to end, and the `count + 1` bounds between them.
+def _write_group(out: Writer, members: np.ndarray) -> None:
+    out.count(len(members))
+    out.count(sparse := int(np.count_nonzero(members) < len(members) * _THIN))
+    if sparse:
+        out.sparse(members, members != 0, noise=True)
+    else:
+        out.array(members, noise=True)
 
-    A damaged stream may ask a group for too many, which is noticed afterwards. There is room for that.
-    """
-    residuals, bounds = np.empty(2 * rows, dtype), [0]
-    for _ in range(count):
-        bounds.append(bounds[-1] + source.count(rows - bounds[-1]))
-        members = residuals[bounds[-2] : bounds[-1]]
-        if thin and source.count(1):
-            places, values = source.sparse(len(members))
-            members[:] = 0
-            members[places] = values
-        else:
-            source.fill(members)
-    check(bounds[-1] == rows, "column")
-    return residuals, np.array(bounds, np.int64)
+
+def _read_group(source: Reader, members: np.ndarray) -> None:
+    if source.count(1):
+        places, values = source.sparse(len(members))
+        members[:] = 0
+        members[places] = values
+    else:
+        source.fill(members)
+
+
+def _read_fixed_group(source: Reader, members: np.ndarray) -> None:
+    members[:] = source.array(len(members), np.int32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +80,24 @@ class Residuals:
         count = source.count(MOST_GROUPS)
         groups = np.frombuffer(source.squeezed(contexts) if count > 1 else bytes(contexts), np.uint8)
         check(len(groups) == contexts and groups.max() < count, "group")
-        values, bounds = read_groups(source, rows, count, np.int64, thin=True)
-        return Residuals(values, groups.astype(np.uint16), bounds[:-1].copy(), bounds[1:])
+        return Residuals._gathered(source, rows, groups, count, _read_group)
+
+    @staticmethod
+    def read_fixed(source: Reader, rows: int, contexts: int) -> "Residuals":
+        """As format 1 has them: a group of int32 for each context."""
+        return Residuals._gathered(source, rows, np.arange(contexts), contexts, _read_fixed_group)
+
+    @staticmethod
+    def _gathered(
+        source: Reader, rows: int, groups: np.ndarray, count: int, read: Callable[[Reader, np.ndarray], None]
+    ) -> "Residuals":
+        # A damaged stream may ask the last group for every row, which is noticed only after the loop.
+        values, bounds = np.empty(2 * rows, np.int64), [0]
+        for _ in range(count):
+            bounds.append(bounds[-1] + source.count(rows - bounds[-1]))
+            read(source, values[bounds[-2] : bounds[-1]])
+        check(bounds[-1] == rows, "column")
+        return Residuals(values, groups.astype(np.uint16), np.array(bounds[:-1]), np.array(bounds[1:]))
 
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -99,15 +106,21 @@ class Residuals:
     def check_used(self) -> None:
         check(np.array_equal(self.cursors, self.ends), "column")
 
-    def write(self, out: Writer, contexts: int) -> None:
-        """`contexts` is how many the method has. Those with residuals of like size share a group."""
+    def write(self, out: Writer, contexts: int, kinds: int = 1, sampled: int = _SAMPLE) -> None:
+        """Of so many `contexts`, those share a group whose residuals are alike in size in `sampled` rows.
+
+        The contexts fall into `kinds` equal ranges, whose small residuals differ in shape and so stay apart.
+        """
         rows = len(self.values)
-        sample = spaced_rows(rows, _SAMPLE)
-        groups = _group(_levels(self.values[sample]), self.contexts[sample], contexts, rows)
+        sample = spaced_rows(rows, sampled)
+        groups = _group(_levels(self.values[sample]), self.contexts[sample], contexts, kinds, rows)
         out.count(count := int(groups.max()) + 1)
         if count > 1:
             out.squeezed(groups.tobytes(), 3)
-        write_groups(out, self.values, groups.take(self.contexts), count, thin=True)
+        ends, ordered = np.zeros(count, np.int64), np.empty(rows, np.int64)
+        _sort(self.values, self.contexts, groups, ends, ordered)
+        for start, end in pairwise([0, *ends.tolist()]):
+            _write_group(out, ordered[start:end])
 
 
 @inlined
@@ -122,12 +135,13 @@ def _levels(residuals: np.ndarray) -> np.ndarray:
     return ((np.abs(residuals.astype(np.float32)) + 1).view(np.int32) >> 22) - 254
 
 
-def _group(levels: np.ndarray, contexts: np.ndarray, count: int, rows: int) -> np.ndarray:
+def _group(levels: np.ndarray, contexts: np.ndarray, count: int, kinds: int, rows: int) -> np.ndarray:
     """The group (uint8) of each of `count` contexts, from a sample of a column of so many `rows`."""
     seen = np.bincount(contexts, minlength=count)
     means = np.bincount(contexts, levels, count) / seen.clip(1)
     # Where most residuals are zero, it is the share of the others that matters, on a scale of ratios.
     classes = (0.8 * means + 0.6 * np.log2(256 * means + 1)).astype(np.int64)
+    classes = kinds * classes + (means < _SHAPELY) * (np.arange(count) * kinds // count)
     groups, group, members = [], 0, 0.0
     for size in np.bincount(classes, seen).tolist():
         if members >= _GROUP_ROWS and size and group < MOST_GROUPS - 1:
