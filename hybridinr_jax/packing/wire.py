@@ -11,7 +11,7 @@ from hybridinr_jax.errors import CodecError
 FEW = 16  # Shorter arrays are stored as they are: pcodec's own header would outweigh them.
 _PIECE = 1 << 22
 _ANY = ChunkConfig(enable_8_bit=True)
-_NOISE = ChunkConfig(mode_spec=ModeSpec.classic(), delta_spec=DeltaSpec.no_op())
+_NOISE = ChunkConfig(mode_spec=ModeSpec.classic(), delta_spec=DeltaSpec.no_op(), enable_8_bit=True)
 
 
 def damaged(what: str) -> CodecError:

@@ -17,7 +17,7 @@ from hybridinr_jax.packing.side_information import GUIDES, Known
 FEW_ROWS = 256  # With fewer, the fields of a quick method cost about what it saves.
 _RARE = 1 / 24  # Runs suit a column in which at most this share of the rows starts one.
 _LONGEST_LAG = 2100  # Images and organised sweeps are up to 2,048 points wide.
-_LOOP_PRICE = 0.4  # A method with a loop of its own decodes three times as slowly as pcodec alone.
+_LOOP_PRICE = 0.7  # A method with a loop of its own decodes three times as slowly as pcodec alone.
 _KEYS = 2
 _FEW_CATEGORIES = 16
 
@@ -96,7 +96,8 @@ class Chooser:
             return exact
         known, bits = Known.of(quantised.index), {}
         for method, plan, price in self._candidates(column, keys):
-            bits[plan] = method.estimate(known, table.side_information(column, plan)) + price
+            if not bits or price < min(bits.values()):
+                bits[plan] = method.estimate(known, table.side_information(column, plan)) + price
         best = min(bits, key=bits.__getitem__)
         if best.method != Method.SUCCESSOR:
             self._guides = column, *self._guides[:-1]
@@ -109,7 +110,11 @@ class Chooser:
         if column in self._clocks:
             yield clocks, clock_plan(self._columns[column], first_key), _LOOP_PRICE
         elif self._is_categories(column):
-            yield successors, Plan(Method.SUCCESSOR, key=first_key), _LOOP_PRICE
+            yield (
+                successors,
+                Plan(Method.SUCCESSOR, key=first_key),
+                _LOOP_PRICE / (3 if column in self._keys else 1),
+            )
             return
         if column < AXES and guides[0] != NONE and not self._measured:
             yield slopes, Plan(Method.SLOPES, guides=guides), _LOOP_PRICE

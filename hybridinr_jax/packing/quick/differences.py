@@ -24,7 +24,7 @@ from hybridinr_jax.packing.wire import Reader, Writer, check
 FEATURES = 6
 WEIGHT_BITS = 10
 MOST_WEIGHT = 1 << 20
-_PRICE = 0.03  # The bits a row that a feature must save to be worth its time.
+_PRICE = 0.07  # The bits a row that a feature must save to be worth its time.
 _NO_FEATURES = np.empty((FEATURES + 1, 0))
 _ALL_FEATURES = np.ones(FEATURES, np.int64)
 U = np.uint64

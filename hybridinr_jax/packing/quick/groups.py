@@ -16,8 +16,9 @@ from hybridinr_jax.packing.wire import Reader, Writer, check
 
 MOST_GROUPS = 64
 NOTHING = np.empty(0, np.int64)
-_GROUP_ROWS = 1500  # An array's header takes up to 100 bytes, which fewer rows seldom repay.
+_GROUP_ROWS = 2000  # An array's header takes up to 100 bytes, which fewer rows seldom repay.
 _SHAPELY = 3.5  # Above this mean level, all kinds of residuals look alike.
+_TYPES = tuple(map(np.dtype, ("i1", "i2", "i4", "i8")))
 _THIN = 1 / 16
 _SAMPLE = 1 << 14
 _LEVELS = 128
@@ -41,8 +42,13 @@ def _sort(
 
 
 def _write_group(out: Writer, members: np.ndarray) -> None:
+    """In the narrowest type, since pcodec's header has a number of that type for each of its bins."""
+    largest = max(int(members.max(initial=0)), ~int(members.min(initial=0)))
+    width = next(width for width, kind in enumerate(_TYPES) if largest >> (8 * kind.itemsize - 1) == 0)
+    members = members.astype(_TYPES[width], copy=False)
+    sparse = int(np.count_nonzero(members) < len(members) * _THIN)
     out.count(len(members))
-    out.count(sparse := int(np.count_nonzero(members) < len(members) * _THIN))
+    out.count(2 * width + sparse)
     if sparse:
         out.sparse(members, members != 0, noise=True)
     else:
@@ -50,12 +56,13 @@ def _write_group(out: Writer, members: np.ndarray) -> None:
 
 
 def _read_group(source: Reader, members: np.ndarray) -> None:
-    if source.count(1):
-        places, values = source.sparse(len(members))
+    width, sparse = divmod(source.count(2 * len(_TYPES) - 1), 2)
+    if sparse:
+        places, values = source.sparse(len(members), _TYPES[width])
         members[:] = 0
         members[places] = values
     else:
-        source.fill(members)
+        members[:] = source.array(len(members), _TYPES[width])
 
 
 def _read_fixed_group(source: Reader, members: np.ndarray) -> None:

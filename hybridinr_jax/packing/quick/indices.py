@@ -6,8 +6,6 @@ from hybridinr_jax.packing.quick.sampling import some_runs
 from hybridinr_jax.packing.side_information import ERROR_BITS, Known, SideInformation
 from hybridinr_jax.packing.wire import Reader, Writer
 
-_HEADER_SHARE = 0.04  # of a trial's bytes, which a whole column would not repeat
-
 
 def estimate(column: Known, side: SideInformation) -> float:
     """Bits a row."""
@@ -16,9 +14,9 @@ def estimate(column: Known, side: SideInformation) -> float:
 
 def array_bits(values: np.ndarray) -> float:
     """About the bits that pcodec takes for each value."""
-    out, sample = Writer(), values[some_runs(len(values), 12, 192).rows]
+    out, sample = Writer(), values[some_runs(len(values), 12, 640).rows]
     out.array(sample)
-    return 8 * len(out) * (1 - _HEADER_SHARE) / len(sample)
+    return 8 * len(out) / len(sample)
 
 
 def write(out: Writer, column: Known, side: SideInformation) -> None:

@@ -24,7 +24,8 @@ from hybridinr_jax.packing.wire import Reader, Writer
 BLOCK = 128
 FEATURES = 5
 WEIGHT_BITS = 28
-_FITTED = 64  # A block's weights are fitted to every second row.
+_STRIDE = 3  # A block's weights are fitted to one row in so many.
+_FITTED = BLOCK // _STRIDE
 _WEIGHT_COST = 0.25  # About what the weights add, in bits a row.
 U = np.uint64
 
@@ -142,9 +143,9 @@ def _fit_blocks(
     """
     rows, equations = scratch
     for block, start in enumerate(starts):
-        count = min(_FITTED, (len(values) - start) // 2)
+        count = min(_FITTED, (len(values) - 1 - start) // _STRIDE)
         for k in range(count):
-            row = start + 2 * k
+            row = start + _STRIDE * k
             last = _step(values, row - 1)
             rows[k, 0], rows[k, 1] = _step(guides[0], row), _step(guides[1], row)
             rows[k, 2], rows[k, 3] = _step(guides[2], row), last
