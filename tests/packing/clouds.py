@@ -78,6 +78,35 @@ def survey(count=600):
     return Cloud(positions, attributes, Layout("", b"a header " * 20, False), (0.01,) * 3, (5.0, -0.0, 0.0))
 
 
+def firings(count):
+    """Sixteen beams in a fixed order, a few of them silent for a while, with their clocks and angles."""
+    random, slots = np.random.default_rng(7), np.arange(count)
+    firing, turn = slots // 16, slots % 16
+    heard = random.random((count // 1600 + 1, 16))[firing // 100, turn] < 0.9
+    firing, turn = firing[heard], turn[heard]
+    ring = random.permutation(16)[turn]
+    positions = np.column_stack([firing, ring * 9, ring]) + random.normal(0, 0.1, (len(ring), 3))
+    time = firing * 55.296e-6 + turn * 2.304e-6
+    attributes = {
+        "ring": ring.astype("u2"),
+        "laser_id": (15 - ring).astype("u1"),
+        "time": (time + 0.02).astype("f4"),
+        "timestamp": time + 1.7e9,
+        "azimuth": (firing * 20 + ring % 4 * 417).astype("f4"),
+        "packet": (firing // 24).astype("u4"),
+    }
+    return Cloud(positions.astype("f4"), attributes)
+
+
+def slanted(count):
+    """An airborne scanner's returns from a wood, each at some depth along a ray that slowly turns."""
+    random, rows = np.random.default_rng(8), np.arange(count)
+    lean, depth = 0.4 * np.sin(rows / 900), random.exponential(600, count)
+    across = 30_000 * lean + depth * lean
+    positions = np.column_stack([0.6 * across + rows, 0.8 * across - rows / 2, -depth])
+    return Cloud(positions.round().astype("i4"), {"gps_time": 3.1e8 + rows * 1e-5})
+
+
 def scattered(count=400, dtype="f8"):
     """Points of a rough surface in no order."""
     random = np.random.default_rng(3)

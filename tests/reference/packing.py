@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import zstandard
 from pcodec import standalone
+from reference import quick
 from reference.columns import Known, wrap, zeros
 from reference.neighbours import adjacent, alike, chain, morton, nearest
-from reference.predictor import distances, model, quick
+from reference.predictor import distances, model
 from reference.sensors import Sensor
 
 TYPES = [np.dtype(code) for code in ("f4", "f8", "f2", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "?")]
@@ -167,7 +168,10 @@ def column(source, number, dtype, count, values, known):
     key, *guides = (known[other - 1] if other else zeros(count) for other in others)
     axes = [values[axis] for axis in range(3) if axis in values]
     if method == 6:
-        known[number] = quick(source, adjacent(*(known[axis].index[:-1] for axis in range(3))), guides)
+        references = adjacent(*(known[axis].index[:-1] for axis in range(3)))
+        known[number] = quick.adjacent(source, argument, references, guides)
+    elif method in quick.METHODS:
+        known[number] = quick.METHODS[method](source, count, argument, key, guides)
     else:
         references = (
             chain(count, argument)
@@ -186,7 +190,12 @@ def remainder(source, index, dtype):
     flags, number = source.count(), source.real if dtype.kind == "f" else source.integer
     defaults = {8: 1, 16: 0, 32: 1, 64: 0}
     step, origin, divisor, shift = (number() if flags & flag else value for flag, value in defaults.items())
-    if dtype.kind == "f":
+    if flags & 128:
+        width = 4 if flags & 2 else dtype.itemsize
+        values = np.array([quick.mirrored(wrap(i, 8 * width), width) for i in index], f"i{width}").view(
+            f"f{width}"
+        )
+    elif dtype.kind == "f":
         exact = np.array(index, np.int64).astype(float) * step
         values = ((exact + origin if origin else exact) / divisor).astype("f4" if flags & 2 else dtype)
     else:

@@ -1,4 +1,4 @@
-"""The two ways in which the packing page predicts a column."""
+"""The adaptive model of the packing page."""
 
 from functools import reduce
 from operator import mul, or_
@@ -7,23 +7,6 @@ import numpy as np
 from reference.columns import bound, level, slevel, wrap, zeros
 from reference.neighbours import coordinates
 from reference.numbers import Numbers
-
-
-def quick(source, references, guides):
-    w0, w1 = source.integer(), source.integer()
-    groups = [iter(source.array(source.count(), "i4").tolist()) for _ in range(40)]
-    v, e = result = zeros(len(references))
-    for i, (rows, shares) in enumerate(references):
-        base, g0, g1 = v[rows[0]], guides[0].errors[i], guides[1].errors[i]
-        mean = sum(share * (v[row] - base) for row, share in zip(rows, shares, strict=True))
-        guess = (mean >> 3) + (wrap(w0 * g0 + w1 * g1) >> 8)
-        step = guess + 8 >> 4
-        fraction = guess - 16 * step
-        activity = (2 * abs(g0) + abs(g1) + sum(abs(e[row]) for row in rows) >> 4) % 2**32
-        residual = next(groups[2 * min(level(activity), 19) + (abs(fraction) > 4)])
-        v[i] = wrap(base + step + (-residual if fraction < 0 else residual), 32)
-        e[i] = 16 * (v[i] - base) - guess
-    return result
 
 
 def distances(axes):
