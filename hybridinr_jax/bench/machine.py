@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.jobs.workers import all_cores
+from hybridinr_jax.kernels.processor import all_cores
 
 VECTOR_FEATURES = ("avx2", "avx512_vnni", "avx_vnni", "asimd", "asimddp")
 AVX2_ONLY = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2"}
@@ -39,7 +39,8 @@ class Hardware:
 
     def __str__(self) -> str:
         features = f" ({self.vector_features})" if self.vector_features else ""
-        return f"{self.cpu}{features}, {self.cores} cores, {self.memory_bytes / 1e9:.0f} GB; {self.software}"
+        memory = f", {self.memory_bytes / 1e9:.0f} GB" if self.memory_bytes else ""
+        return f"{self.cpu}{features}, {self.cores} cores{memory}; {self.software}"
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def hardware() -> Hardware:
         cpu=next(names, platform.machine()),
         vector_features=" ".join(feature for feature in VECTOR_FEATURES if feature in words),
         cores=all_cores(),
-        memory_bytes=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+        memory_bytes=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if os.name == "posix" else 0,
         software=", ".join([platform.system(), f"Python {platform.python_version()}", *packages]),
     )
 
