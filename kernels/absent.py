@@ -11,7 +11,7 @@ from jax.experimental import topologies
 from jax.sharding import AbstractDevice, AbstractMesh, SingleDeviceSharding
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.kernels import accelerator, autotune, hashing, pallas_layers, xla
+from hybridinr_jax.kernels import PLACE, accelerator, autotune, hashing, pallas_layers, xla
 from hybridinr_jax.kernels.pallas_conv import Target
 from hybridinr_jax.kernels.program import BLOCK, Program
 from hybridinr_jax.kernels.sparse_conv import TAPS
@@ -74,7 +74,7 @@ class Compiler:
         return compiled.out_info
 
     def compile_kernel_map(self, nodes: int) -> None:
-        self.compile(hashing.neighbours_of, np.empty((nodes, 3), np.uint32), np.int32(nodes))
+        self.compile(hashing.neighbours_in_patches, np.empty((nodes, PLACE), np.uint32))
 
     def compile_conv(self, nodes: int, width: int) -> None:
         both = jax.jit(lambda *arguments: autotune.both_ways(autotune.quickest_conv(), *arguments))

@@ -19,7 +19,6 @@ from hybridinr_jax.kernels.program import Program
 
 PLUGINS = "jax_plugins", "libtpu"  # JAX reaches a GPU through the first and a TPU through the second
 _first_use = threading.Lock()  # threads that start together share one check and one race
-warn_of_unused_gpu = accelerator.start_jax
 
 
 def create(name: str, program: Program) -> Backend:

@@ -17,8 +17,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hybridinr_jax.kernels import PLACE
 from hybridinr_jax.kernels.coder import Coder
-from hybridinr_jax.kernels.hashing import bucket
+from hybridinr_jax.kernels.hashing import bucket, neighbours_in_patches
 from hybridinr_jax.kernels.jit import keep_compiled_code
 from hybridinr_jax.kernels.program import (
     LOGIT,
@@ -177,7 +178,10 @@ class Backend:
     def code(
         self, context: np.ndarray, neighbours: np.ndarray | None, codes: np.ndarray, coder: Coder
     ) -> None:
-        """As `cpu.Backend.code`. Small stages that arrive while another is being coded then go together."""
+        """As `cpu.Backend.code`. Small stages that arrive while another is being coded then go together.
+
+        In place of their neighbours it takes the nodes' cells, uint32 [n, 3], and hashes them on the device.
+        """
         stage = Stage(context, neighbours, codes, coder)
         if len(codes) >= BATCHED_BELOW:
             return self.code_together([stage])
@@ -200,8 +204,8 @@ class Backend:
         *starts, count = accumulate((len(stage.codes) for stage in stages), initial=0)
         size = bucket(count)
         context = widened(np.concatenate([s.context[:, : len(s.codes)] for s in stages], axis=1), size)
+        context = jax.device_put(context)
         neighbours = _joined_neighbours(stages, starts, size) if self.reads_neighbours else None
-        context, neighbours = jax.device_put((context, neighbours))
 
         def logits_by_child() -> Any:
             values: Values = {}
@@ -233,10 +237,18 @@ class Backend:
         return logits_of
 
 
-def _joined_neighbours(stages: list[Stage], starts: list[int], size: int) -> np.ndarray:
-    joined = np.full((size, TAPS), size, np.int32)
-    for stage, start in zip(stages, starts, strict=True):
+def _joined_neighbours(stages: list[Stage], starts: list[int], size: int) -> jax.Array:
+    """One kernel map on the device, from the stages that gave their cells and those that gave a map."""
+    places, given = np.zeros((size, PLACE), np.uint32), None
+    for patch, (stage, start) in enumerate(zip(stages, starts, strict=True), 1):
         assert stage.neighbours is not None
         own, count = stage.neighbours.view(np.int32), len(stage.codes)
-        np.add(own, start, out=joined[start : start + count], where=own < count)
-    return joined
+        rows = slice(start, start + count)
+        if own.shape[1] == TAPS:
+            given = np.full((size, TAPS), size, np.int32) if given is None else given
+            np.add(own, start, out=given[rows], where=own < count)
+        else:
+            places[rows, :3], places[rows, 3] = stage.neighbours, patch
+    if given is None:
+        return neighbours_in_patches(places)
+    return jnp.minimum(given, neighbours_in_patches(places)) if places.any() else jax.device_put(given)

@@ -1,4 +1,4 @@
-"""Draw crops with their kernel maps, for networks that read their neighbours' features.
+"""Draw crops for networks that read their neighbours' features.
 
 Lay all scales of all octrees end to end, each in Morton order. A run of consecutive nodes is then a compact
 patch, or several small scales whole. Nodes beside the cut are the halo: they are read but not scored.
@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from hybridinr_jax.kernels import PLACE
 from hybridinr_jax.kernels.program import Input
 from hybridinr_jax.models.sample import Sample
 from hybridinr_jax.signals.occupancy.level import Level, recorded_levels
@@ -25,8 +26,12 @@ def draw(
     batches: int,
     size: int,
     rng: np.random.Generator,
+    mapped: bool = False,
 ) -> Sample:
-    """Shuffled crops with leading axes [batches, size] and a mean weight of one."""
+    """Shuffled crops with leading axes [batches, size] and a mean weight of one.
+
+    They hold their nodes' places, from which a device builds the kernel maps, or if `mapped` those maps.
+    """
     runs_a_crop = 1 + (size >= SPLIT_FROM)
     run, runs, nodes = size // runs_a_crop, batches * runs_a_crop, count_nodes(octrees)
     centres = (np.arange(runs) * nodes + rng.integers(nodes)) // runs
@@ -35,7 +40,9 @@ def draw(
         np.zeros((batches, size, sum(group.words for group in inputs)), np.int32),
         np.zeros((batches, size), np.uint8),
         np.zeros((batches, size), np.float32),
-        np.full((batches, size, 27), size, np.min_scalar_type(size)),
+        np.full((batches, size, 27), size, np.uint32)
+        if mapped
+        else np.zeros((batches, size, PLACE), np.uint32),
     )
     for octree in octrees:
         for level, codes in recorded_levels(octree, inputs, schedule):
@@ -48,7 +55,10 @@ def draw(
                 to = crop, slice(at, at + last - first)
                 neighbours, halo = _cut(level, first, last)
                 sample.context[to], sample.codes[to], sample.weights[to] = part.rows, codes[part.nodes], ~halo
-                sample.neighbours[to] = np.where(neighbours < last - first, neighbours + at, size)
+                if mapped:
+                    sample.neighbours[to] = np.where(neighbours < last - first, neighbours + at, size)
+                else:  # What one run holds of one scale is a patch.
+                    sample.neighbours[to] = np.insert(level.cells[first:last], 3, at + 1, axis=1)
             starts -= level.count
     return sample._replace(
         weights=sample.weights * (batches * size / max(1, int(np.count_nonzero(sample.weights))))

@@ -20,12 +20,13 @@ def trial(
     octrees: Sequence[Octree], model: Model, batches: int, size: int, rng: np.random.Generator
 ) -> Callable[[Program], np.ndarray]:
     """A function that gives a program's mean bits a node in each batch."""
-    contexts, codes, _, maps = draw(octrees, model.program.inputs, model.schedule, batches, size, rng)
+    own = partial(crops.draw, mapped=True) if model.schedule == "child" else draw
+    contexts, codes, _, maps = own(octrees, model.program.inputs, model.schedule, batches, size, rng)
 
     def bits(program: Program) -> np.ndarray:
         backend, coders = cpu.Backend(program), [Coder() for _ in codes]
         for index, coder in enumerate(coders):
-            neighbours = None if maps is None else maps[index].astype(np.uint32)
+            neighbours = None if maps is None else maps[index]
             backend.code(np.ascontiguousarray(contexts[index].T), neighbours, codes[index].copy(), coder)
         return np.array([8 * len(coder.finish()) / size for coder in coders])
 

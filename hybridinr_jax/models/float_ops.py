@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hybridinr_jax.kernels import PLACE
 from hybridinr_jax.kernels.autotune import quickest_conv
+from hybridinr_jax.kernels.hashing import neighbours_in_patches
 from hybridinr_jax.kernels.program import LOGIT, LOGIT_ONE, ONE, WEIGHT_ONE, Input, limit_of, rows_of
 from hybridinr_jax.kernels.xla import unpack
 from hybridinr_jax.models.layers import Activations, Conv, Output
@@ -75,6 +77,11 @@ class FloatOps:
     def bits(self) -> jax.Array:
         return (self.sample.codes[:, None] >> jnp.arange(8, dtype=jnp.uint8) & 1).astype(jnp.float32)
 
+    @cached_property
+    def kernel_map(self) -> jax.Array:
+        given = self.sample.neighbours
+        return neighbours_in_patches(given) if given.shape[1] == PLACE else given
+
     def context(self, name: str) -> Activations:
         group, rows = self.groups[name]
         return unpack(group, self.sample.context[:, rows]).astype(jnp.float32) / ONE
@@ -88,7 +95,7 @@ class FloatOps:
             weight, sums = quantised(weight), quantised(sums)
         if layer.taps > 1:
             weight = weight.reshape(layer.taps, -1, weight.shape[1])
-            sums += quickest_conv()(jnp.concatenate(sources, axis=1), weight, self.sample.neighbours)
+            sums += quickest_conv()(jnp.concatenate(sources, axis=1), weight, self.kernel_map)
         else:
             for source in sources:
                 x, matrix, rows = _factors(source, weight, layer.width)

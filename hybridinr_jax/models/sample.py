@@ -11,7 +11,8 @@ class Sample(NamedTuple):
     context: Any  # int32 [nodes, words], packed
     codes: Any  # uint8 [nodes], the children to predict; or for values, int32 [nodes, COLUMNS, PROBLEM]
     weights: Any  # float32 [nodes], what a node counts for: zero in padding and in a crop's halo
-    neighbours: Any = None  # int32 [nodes, 27] with `nodes` for none; only where a network has 27 taps
+    # Only if a network has 27 taps: a kernel map [nodes, 27], or the places [nodes, PLACE] to hash for one.
+    neighbours: Any = None
 
     def take(self, batches: np.ndarray) -> "Sample":
         """These batches, going round again after the last."""

@@ -84,7 +84,7 @@ def pretrain(config: ConfigDict, corpus: Corpus | Measurements) -> Iterator[Roun
     def validate(own: Any, batches: Sample, rounding: bool) -> jax.Array:
         return jax.lax.map(partial(bits, own, rounding=rounding), batches).mean()
 
-    train = jax.jit(partial(descend, bits, optimiser, partial(jax.tree.map, clipped)))
+    train = devices.jit(partial(descend, bits, optimiser, partial(jax.tree.map, clipped)))
     supply, folder = Supply(config, corpus, inputs), runs.claim(config)
     options = ocp.CheckpointManagerOptions(max_to_keep=1, enable_async_checkpointing=False)
     with (

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pytest
 
-from hybridinr_jax.kernels import BACKENDS, backends, pallas_layers, xla
+from hybridinr_jax.kernels import BACKENDS, autotune, backends, hashing, pallas_layers, xla
 from hybridinr_jax.kernels.coder import Coder
 from hybridinr_jax.kernels.known_answer import Definition, Question, extreme_program, known_answer
 from hybridinr_jax.kernels.pallas_conv import WIDEST, Target
@@ -129,6 +129,20 @@ def test_stages_of_several_frames_share_a_batch_and_keep_their_bytes(monkeypatch
     assert batches == [4]
     assert payloads == [question.encode(Definition(program)) for question in encoded]
     assert np.array_equal(codes, decoded.codes)
+
+
+@pytest.mark.parametrize("as_cells", [(True, True, True), (True, False, True)])
+def test_stages_that_give_the_same_cells_do_not_see_each_other(as_cells):
+    program, calls, answers = extreme_program(), [], []
+    backend = xla.Backend(program)
+    for nodes, hashed in zip((70, 30, 100), as_cells, strict=True):
+        cells = autotune.rolling_surface(nodes)
+        inherited = np.minimum(np.asarray(hashing.kernel_map(cells))[:nodes], nodes)
+        question = replace(Question.random(program, nodes, seed=nodes), neighbours=inherited)
+        answers.append(question.encode(Definition(program)))
+        calls.append(((replace(question, neighbours=cells) if hashed else question).encode, backend))
+    with ThreadPoolExecutor(3) as pool:
+        assert [future.result() for future in queue_up(backend, pool, calls)] == answers
 
 
 def test_a_failure_reaches_every_stage_of_its_batch(monkeypatch):

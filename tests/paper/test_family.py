@@ -9,6 +9,7 @@ from hybridinr_jax.configs import dar, paper, ppn, presets
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.fitting import crops, overfit, tasks, variants
 from hybridinr_jax.fitting.trial import Trial
+from hybridinr_jax.kernels.hashing import neighbours_in_patches
 from hybridinr_jax.kernels.known_answer import Definition
 from hybridinr_jax.kernels.program import LOGIT_ONE, Conv, as_floats
 from hybridinr_jax.models.float_ops import FloatOps
@@ -29,8 +30,8 @@ def ball(radius, squash=1.0):
     return octree.build(grid[abs(distance - radius) < 0.5])
 
 
-def crop_of(tree, size, batches=1, inputs=(GROUPS["siblings"],)):
-    return crops.draw([tree], inputs, "child", batches, size, np.random.default_rng(0))
+def crop_of(tree, size, batches=1, inputs=(GROUPS["siblings"],), mapped=True):
+    return crops.draw([tree], inputs, "child", batches, size, np.random.default_rng(0), mapped)
 
 
 @pytest.fixture(scope="module")
@@ -58,12 +59,14 @@ def test_the_literal_variant_has_the_settings_of_table_7():
 
 def test_the_float_network_gives_the_integer_logits(model):
     """So training sees what coding will, and no stage sees a bit before it is coded."""
-    batch = jax.tree.map(lambda array: array[0], crop_of(ball(8), 256, inputs=model.program.inputs))
+    batch, placed = (
+        crop_of(ball(8), 256, 1, model.program.inputs, mapped).take(0) for mapped in (True, False)
+    )
 
     @jax.jit
     def logits(weights):
         network = with_weights(Hybrid(paper.architecture(), rngs=nnx.Rngs(0)), weights)
-        return network(FloatOps(batch, model.program.inputs, rounding=True))
+        return network(FloatOps(placed, model.program.inputs, rounding=True))
 
     class Listener(list):
         def code(self, logits, codes, child):
@@ -107,6 +110,13 @@ def test_crops_have_symmetric_maps_and_score_only_whole_neighbourhoods(size):
         assert np.array_equal(taps[taps[node, tap], 26 - tap], node)
         assert (weights == 0).any() and (weights > 0).mean() > 0.5
         assert ((taps < size).sum(axis=1)[weights > 0] < 9).sum() <= on_edges
+
+
+@pytest.mark.parametrize("size", [256, crops.SPLIT_FROM])
+def test_a_device_builds_the_same_maps_from_the_places(size):
+    """The crops span scales, and overlap."""
+    placed, mapped = (crop_of(ball(9), size, batches=5, mapped=mapped).neighbours for mapped in (False, True))
+    assert np.array_equal(jax.vmap(neighbours_in_patches)(placed), mapped)
 
 
 def test_a_crop_holds_a_small_cloud_whole():

@@ -12,8 +12,9 @@ from functools import partial
 import numpy as np
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.kernels import backends
+from hybridinr_jax.kernels import backends, cpu
 from hybridinr_jax.kernels.coder import Coder, Meter
+from hybridinr_jax.kernels.known_answer import Backend
 from hybridinr_jax.limits import MAX_TILE_POINTS
 from hybridinr_jax.signals import enhancement
 from hybridinr_jax.signals.model import Model
@@ -61,7 +62,7 @@ class TileCodec:
         backend = backends.create("xla", self.program)
         for level, codes in recorded_levels(octree, self.program.inputs, self.schedule):
             bits = np.zeros((level.count, 8), np.float32)
-            neighbours = level.neighbours if self.program.reads_neighbours else None
+            neighbours = self._neighbours_for(backend, level)
             for run in described(level):
                 meter = Meter(len(run.nodes))
                 backend.code(run.context, neighbours, codes[run.nodes], meter)
@@ -95,8 +96,14 @@ class TileCodec:
             _check(codes, points)
         return cells, codes
 
+    def _neighbours_for(self, backend: Backend, level: Level) -> np.ndarray | None:
+        """A device gets only the cells, and builds the kernel map itself."""
+        if not self.program.reads_neighbours:
+            return None
+        return level.neighbours if isinstance(backend, cpu.Backend) else level.cells
+
     def _code_level(self, level: Level, coders: list[Coder], truth: Truth) -> np.ndarray:
-        neighbours = level.neighbours if self.program.reads_neighbours else None
+        neighbours = self._neighbours_for(self.backend, level)
 
         def code(run: Run) -> None:
             nodes = run.nodes
