@@ -34,6 +34,24 @@ def lattice(side, step=37):
     return cells
 
 
+def terrain_model(side=60):
+    """Steep heights over a lattice that was rounded to a finer grid."""
+    x, y = np.mgrid[:side, :side].reshape(2, -1)
+    z = 200 + 90 * np.sin(x / 17) * np.cos(y / 13) + np.random.default_rng(0).normal(0, 1, len(x))
+    return np.rint(np.stack([7.3 * x, 7.3 * y, z], axis=1))
+
+
+APEX = np.array([1500, 1100, -700])
+
+
+def depth_frame(focal=150.0):
+    """Whole millimetres seen from APEX. Evenly spaced disparities make several apexes fit its lattices."""
+    v, u = np.mgrid[:100, :130].reshape(2, -1)
+    distance = 900 + 3 * v + 2 * u + 700 * (np.hypot(u - 50, v - 45) > 28)
+    z = np.rint(90_000 / np.rint(90_000 / distance))
+    return np.rint(np.stack([(u - 64.3) * z / focal, (v - 49.6) * z / focal, z], axis=1)) + APEX
+
+
 def comb(side, seed=0):
     """A pattern that is easy to learn, and like nothing in pretraining."""
     cells = surface(side, seed)

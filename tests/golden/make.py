@@ -11,7 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from clouds import comb, lattice, surface, sweep
+from clouds import comb, depth_frame, lattice, surface, sweep, terrain_model
 from sample_files import copc, las, npy, pcd, ply, rows, xyz
 from stream import samples
 
@@ -133,6 +133,10 @@ def several_tiles(**options):
         return hpc.compress(cloud, **options)
 
 
+def by_position(points):
+    return points[np.lexsort(points.T)].astype("f4")
+
+
 def files_digest(folder):
     """Of each file's name and bytes, except where another library's compressor writes those."""
     paths = sorted(path for path in folder.iterdir() if path.name != "compressed.pcd")
@@ -162,6 +166,8 @@ def recipes(scratch):
     yield "tiles-geometry-only", lambda: several_tiles(geometry_only=True, **quick)
     yield "layouts", lambda: from_files(folder_of(scratch / "layouts", layouts()), **quick)
     yield "stored", lambda: from_files(folder_of(scratch / "stored", too_small_to_code()), **quick)
+    yield "moved-camera", lambda: hpc.compress(by_position(depth_frame()[2600:7800]), **quick)
+    yield "height-map", lambda: hpc.compress(terrain_model(40).astype("f4"), **quick)
     ids = {"ids.csv": b"1,7,8,9\n2,4,6,5\n", "ids.bin": np.array([1, 0.3, 0.7, 1.9], "<f4").tobytes()}
     yield (
         "stored-columns",

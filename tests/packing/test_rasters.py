@@ -2,28 +2,22 @@
 
 import numpy as np
 import pytest
-from clouds import same_set, surface
+from clouds import APEX, depth_frame, same_set, surface, terrain_model
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files.cloud import Cloud
 from hybridinr_jax.packing.frame import pack, unpack
 from hybridinr_jax.packing.sensors import read_sensor
 from hybridinr_jax.packing.sensors.camera import Camera, fit_camera
+from hybridinr_jax.packing.sensors.heights import HeightMap
 from hybridinr_jax.packing.sensors.rounding import Rounding
+from hybridinr_jax.packing.sensors.search import Fits, find_sensor
+from hybridinr_jax.packing.tile import estimated_size
 from hybridinr_jax.packing.types import Effort, Mode
 from hybridinr_jax.packing.wire import Reader
 from hybridinr_jax.signals.occupancy.octree import morton_order
 
 GEOMETRY, QUICK = Mode(geometry_only=True), Effort(quick=True)
-APEX = np.array([1500, 1100, -700])
-
-
-def depth_frame(focal=150.0):
-    """Whole millimetres from evenly spaced disparities, which makes several apexes fit the lattices."""
-    v, u = np.mgrid[:100, :130].reshape(2, -1)
-    distance = 900 + 3 * v + 2 * u + 700 * (np.hypot(u - 50, v - 45) > 28)
-    z = np.rint(90_000 / np.rint(90_000 / distance))
-    return np.rint(np.stack([(u - 64.3) * z / focal, (v - 49.6) * z / focal, z], axis=1)) + APEX
 
 
 def through(cloud, mode):
@@ -83,3 +77,32 @@ def test_a_sort_that_does_not_exist_is_refused():
 def test_no_camera_is_found_where_the_pitch_does_not_grow(pitch):
     points = np.rint(surface(120) * [pitch, pitch, 1])
     assert fit_camera(points, Rounding(points.dtype, 1.0)) is None
+
+
+@pytest.mark.parametrize("axes", [[0, 1, 2], [1, 2, 0]])
+@pytest.mark.parametrize("dtype", ["f4", "i4"])
+def test_a_height_map_is_smaller_than_its_octree(axes, dtype):
+    positions = np.random.default_rng(0).permutation(terrain_model()[:, axes]).astype(dtype)
+    back, sensor, size = through(Cloud(positions), GEOMETRY)
+    assert isinstance(sensor, HeightMap) and sensor.axes[2] == axes.index(2)
+    assert same_set(back.positions, positions)
+    (tile,) = pack(Cloud(positions), GEOMETRY, effort=QUICK, sensor_of=lambda *_: None).tiles
+    assert size < estimated_size(tile)
+
+
+def test_a_height_map_keeps_its_holes_its_odd_rows_and_its_order():
+    positions = terrain_model()[::-1] * 0.25
+    positions[5:99:7, 2], positions[200], positions[300] = np.nan, -0.0, positions[301]
+    back, sensor, _ = through(Cloud(positions), Mode())
+    assert isinstance(sensor, HeightMap) and back.positions.tobytes() == positions.tobytes()
+
+
+def test_a_gentle_slope_of_voxels_stays_an_octree():
+    assert find_sensor(surface(90), GEOMETRY, QUICK) is None
+
+
+@pytest.mark.parametrize("first", [terrain_model(), depth_frame() - APEX], ids=["height map", "camera"])
+def test_a_sensor_that_would_fit_anything_is_not_kept_for_the_next_frame(first):
+    fits, voxels = Fits(), surface(60).astype(float)
+    found = [fits.choose(fits.next_turn(), frame, GEOMETRY, QUICK) for frame in (first, voxels, first)]
+    assert found[0] is found[2] is not None and found[1] is None

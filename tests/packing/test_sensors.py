@@ -179,7 +179,7 @@ def test_damaged_bytes_are_refused_or_decode_harmlessly(name):
         except CodecError:
             refused += 1
     assert refused
-    with pytest.raises(CodecError, match=r"beam|depth"):
+    with pytest.raises(CodecError, match=r"beam|rank"):
         restore(sensor, columns + (1 << 20), whole[len(fit) :], positions.dtype)
 
 

@@ -92,8 +92,10 @@ def decode(head, tiles, fit=b""):
         rows, jumps = Fields(order.blob()).sparse() if flags & 16 else ([], [])
         if fit:
             sensor, rest = Sensor(Fields(fit), types[0]), Fields(positions.blob())
+            sort = positions.count()
             measured = tile([np.dtype("i4")] * 3 + types[3:], None, header, positions, order, others)
-            pieces.append(sensor.positions(rest, measured[:3], remainder) + measured[3:])
+            listed = sensor.positions(rest, measured[:3], remainder) + measured[3:]
+            pieces.append(sensor.in_order(listed, sort))
         else:
             pieces.append(tile(types, cells, header, positions, order, others))
         steps = np.ones(len(pieces[-1][0]), np.int64)

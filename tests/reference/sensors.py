@@ -1,8 +1,10 @@
 """A plain decoder of docs/format-sensors.md. NumPy rounds each operation as the page asks."""
 
 import math
+from itertools import permutations
 
 import numpy as np
+from reference.neighbours import morton
 
 
 def single(values, wanted=True):
@@ -80,22 +82,41 @@ class Scanner:
         return p + once * across + twice * np.cross(turn, across) + shift + self.pose[:, 3]
 
 
+def ranked(source, rank, read_values):
+    count = source.count()
+    return np.array([0, *(read_values(source.array(count).tolist()) if count else [])], "f8")[rank]
+
+
 class Camera:
     def __init__(self, source):
         self.lenses = [(source.count(), source.count(), *(source.real() for _ in range(3))) for _ in range(2)]
+        self.apex = [source.real() for _ in range(source.count())]
 
     def raster(self, row, column):
         return row, column
 
     def predict(self, source, row, column, rank, read_depths):
-        count = source.count()
-        depth = np.array([0, *(read_depths(source.array(count).tolist()) if count else [])], "f8")[rank]
-        points = np.stack([depth] * 3, axis=1)
+        points = np.stack([ranked(source, rank, read_depths)] * 3, axis=1)
+        depth = points[:, 0] - (self.apex[3 - self.lenses[0][0] - self.lenses[1][0]] if self.apex else 0)
         for pixel, (axis, flags, centre, scale, unit) in zip((row, column), self.lenses, strict=True):
             p, d = single(pixel - centre, flags & 1), np.rint(depth / unit) if unit else depth
             first, second = (p, d) if flags & 4 else (d, p) if flags & 8 else (single(p * d, flags & 1), 1)
             points[:, axis] = single(first / scale if flags & 2 else first * scale, flags & 1) * second
+            if self.apex:
+                points[:, axis] += self.apex[axis]
         return points
+
+
+class HeightMap:
+    def __init__(self, source):
+        self.axes = [source.count() for _ in range(3)]
+
+    def raster(self, row, column):
+        return row, column
+
+    def predict(self, source, row, column, height, read_values):
+        tables = [ranked(source, rank, read_values) for rank in (row, column, height)]
+        return np.stack(tables, axis=1)[:, np.argsort(self.axes)]
 
 
 class Sensor:
@@ -104,7 +125,7 @@ class Sensor:
         self.dtype, self.type = dtype, np.dtype("f4") if flags & 1 else dtype
         self.step, self.divisor = (source.real(), source.real()) if flags & 2 else (0, 1)
         self.digits = source.count() if flags & 4 else 0
-        self.instrument = (Scanner, Camera)[kind](source)
+        self.instrument = (Scanner, Camera, HeightMap)[kind](source)
         assert not source.remain()
 
     def code(self, value):
@@ -113,6 +134,15 @@ class Sensor:
         places = max((k for k in range(23) if abs(value) * float(10**k) < 10**self.digits), default=0)
         code = (22 - places) * 9 * 10 ** (self.digits - 1) + round(abs(value) * float(10**places))
         return -code if value < 0 else code
+
+    def in_order(self, columns, sort):
+        if not sort:
+            return columns
+        codes = np.array([[self.code(value) for value in axis.tolist()] for axis in columns[:3]])
+        cells = (codes - np.minimum(codes.min(axis=1, keepdims=True), 0)) % 2**32
+        axes, key = list(permutations(range(3)))[(sort - 1) % 6], morton if sort <= 6 else list
+        rows = sorted(range(cells.shape[1]), key=lambda row: key(cells[axes, row].tolist()))
+        return [column[rows] for column in columns]
 
     def value(self, code):
         if self.step:

@@ -1,7 +1,7 @@
 """Sensors: exact, reversible maps between positions and the whole numbers that an instrument measured.
 
 A sensor gives each row three int32 columns. The first two say where the instrument looked: a scanner's beam
-and tick, or a camera's row and column. The third says how far it saw, and is 0 where it saw nothing.
+and tick, or an image's row and column. The third says how far it saw, and is 0 where it saw nothing.
 """
 
 from collections.abc import Sequence

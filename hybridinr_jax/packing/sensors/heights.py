@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from hybridinr_jax.packing.quantise import distinct_values, spaced
+from hybridinr_jax.packing.sensors.lattice import wrapped
 from hybridinr_jax.packing.sensors.rounding import Rounding
 from hybridinr_jax.packing.sensors.spinning import Columns
 from hybridinr_jax.packing.sensors.tables import read_table, write_table
@@ -34,6 +35,7 @@ class HeightMap:
         points = np.empty((len(columns[0]), 3))
         for axis, ranks in zip(self.axes, columns, strict=True):
             points[:, axis] = read_table(source, ranks, self.rounding.dtype).take(ranks)
+        points[columns[2] == 0] = 0
         return points
 
     def raster(self, row: np.ndarray, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -75,5 +77,5 @@ def _pays(rows: np.ndarray, columns: np.ndarray, heights: np.ndarray) -> bool:
     gaps = [np.diff(distinct_values(axis)) for axis in (rows, columns)]
     if len(table) * _REPEATS > len(heights) or min(map(len, gaps)) < _LEAST_LINES:
         return False
-    is_uneven = any(np.mean(own > 1.001 * own.min()) > 0.1 for own in gaps)
+    is_uneven = any(np.mean(np.abs(wrapped(own / own.min())) > 0.01) > 0.1 for own in gaps)
     return is_uneven or bool(np.abs(np.diff(ranks[np.lexsort((columns, rows))])).mean() > _GENTLE)

@@ -12,7 +12,8 @@ from hybridinr_jax.files.cloud import Cloud
 from hybridinr_jax.packing.quantise import spaced
 from hybridinr_jax.packing.sensors import Sensor, measure, write_sensor
 from hybridinr_jax.packing.sensors.calibration import fit_scanner
-from hybridinr_jax.packing.sensors.camera import fit_camera
+from hybridinr_jax.packing.sensors.camera import Camera, fit_camera
+from hybridinr_jax.packing.sensors.heights import fit_height_map
 from hybridinr_jax.packing.sensors.misfit import FAILURES
 from hybridinr_jax.packing.sensors.rounding import Rounding
 from hybridinr_jax.packing.sensors.spinning import Scanner
@@ -43,7 +44,7 @@ def find_sensor(positions: np.ndarray, mode: Mode, effort: Effort) -> Sensor | N
     rounding, points = Rounding.of(sample), _returns(_runs(positions)).astype(np.float64)
     if len(points) < LEAST_POINTS // 2 or not rounding.holds(sample).mean() > 0.9:
         return None
-    sensor = fit_camera(points, rounding) or fit_scanner(points, rounding)
+    sensor = fit_height_map(points, rounding) or fit_camera(points, rounding) or fit_scanner(points, rounding)
     if sensor and (_misfit(sensor, positions) < _CLEAR_GAIN or _wins_trial(sensor, positions, mode, effort)):
         return sensor
     return None
@@ -102,10 +103,18 @@ class _Fit:
         return None
 
     def _variants(self, positions: np.ndarray) -> Iterator[Sensor]:
-        if not (isinstance(self.sensor, Scanner) and self.sensor.motion):
-            yield self.sensor
-        elif len(points := _returns(_runs(positions)).astype(np.float64)) >= LEAST_POINTS // 2:
-            yield from (followed(self.sensor, points, from_afar) for from_afar in (False, True))
+        sensor = self.sensor
+        if isinstance(sensor, Camera):
+            if sensor.resolves(_returns(spaced(positions, 256))):
+                yield sensor
+        elif isinstance(sensor, Scanner) and not sensor.motion:
+            yield sensor
+        elif len(points := _returns(_runs(positions)).astype(np.float64)) < LEAST_POINTS // 2:
+            return
+        elif isinstance(sensor, Scanner):
+            yield from (followed(sensor, points, from_afar) for from_afar in (False, True))
+        elif fit_height_map(points, sensor.rounding) == sensor:  # Its tables would fit any cloud.
+            yield sensor
 
 
 class Fits:
