@@ -1,12 +1,9 @@
 """The benchmark of geometry: whole commands of each preset, beside G-PCC and Draco."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-
-import xxhash
 
 from hybridinr_jax import api
 from hybridinr_jax.bench import anchors
@@ -16,7 +13,6 @@ from hybridinr_jax.bench.results import Journal
 from hybridinr_jax.bench.sets import FrameSet, generated, scratch
 from hybridinr_jax.bench.variants import Variant
 from hybridinr_jax.configs import presets
-from hybridinr_jax.signals.model import load, named
 
 FURTHER_FRAMES = 8
 QUICK_PRESETS = "fast", "default"  # The others take too long to encode more than once.
@@ -32,6 +28,10 @@ class Entrant:
         return f"{self.preset} with {self.model}" if self.model else self.preset
 
     @property
+    def models(self) -> list[Path] | None:
+        return [self.model] if self.model else None
+
+    @property
     def flags(self) -> list[str]:
         return [f"--preset={self.preset}", *[f"--model={self.model}"] * bool(self.model)]
 
@@ -42,7 +42,6 @@ class Plan:
     cpus: Sequence[Cpu]
     tmc3: Path | None
     draco: bool
-    streams: Path | None  # A busy run leaves its streams here, and a quiet run decodes those that it finds.
     busy: bool
 
 
@@ -68,15 +67,10 @@ def _commands(
 ) -> Measurement:
     """The first CPU makes the stream. On the others, only the longest set's whole commands are timed."""
     first, encode = not stream.exists(), None
-    kept = plan.streams / _stream_name(frames, entrant) if plan.streams else None
-    if first and kept and kept.exists() and not plan.busy:
-        shutil.copyfile(kept, stream)
-    elif first or (longest and cpu == Cpu.ONE and entrant.preset in QUICK_PRESETS):
+    if first or (longest and cpu == Cpu.ONE and entrant.preset in QUICK_PRESETS):
         if not plan.busy:
             warm_encoder(entrant.preset, entrant.model)
         encode = encode_set(frames, stream, *entrant.flags, cpu=cpu)
-        if kept and plan.busy:
-            shutil.copyfile(stream, kept.with_suffix(".partial")).replace(kept)
     # Further frames go first, which also fills the caches for the whole command.
     further = None if plan.busy and first else _further_frame_seconds(frames, stream, cpu)
     decode = decode_set(frames, stream, cpu) if first or longest else None
@@ -116,13 +110,3 @@ def warm_encoder(preset: str, model: Path | None = None) -> None:
         for spacing in 1, 30:
             frames = generated(folder, WARM_UP_POINTS, spacing=spacing)
             brief.encode(frames, folder / "warm.hpc")
-
-
-def _stream_name(frames: FrameSet, entrant: Entrant) -> str:
-    """Other frames, settings or models have another name."""
-    config = presets.get_config(entrant.preset)
-    models = [load(entrant.model)] if entrant.model else map(named, config.models)
-    settings = config.to_json_best_effort(sort_keys=True), [model.hash for model in models]
-    sources = [frame.name for frame in frames.frames], frames.counts, frames.grid
-    digest = xxhash.xxh3_64_hexdigest(repr((sources, settings)).encode())
-    return f"{frames.name.replace('/', '-')}.{entrant.preset}.{digest}.hpc"

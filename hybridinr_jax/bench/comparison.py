@@ -1,16 +1,16 @@
-"""The benchmark's results beside G-PCC's and the targets, as tables and as a plot."""
+"""The results on geometry beside G-PCC's, as tables and as a plot."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import mean
 from typing import Any
 
-from hybridinr_jax.bench import plots, targets
+from hybridinr_jax.bench import plots
 from hybridinr_jax.bench.machine import Cpu
 from hybridinr_jax.bench.markdown import MISSING, figure, table
 from hybridinr_jax.bench.measurement import DRACO, GPCC, Measurement
 from hybridinr_jax.bench.results import Run, newest
+from hybridinr_jax.configs import presets
 
 CPU_NAMES = {Cpu.ALL: "all cores", Cpu.ONE: "one core", Cpu.AVX2: "AVX2"}
 Runs = Sequence[Run[Measurement]]
@@ -33,13 +33,17 @@ class Comparison:
             newest(runs, lambda _, m: m.decode), key=lambda pair: (pair[0].started, pair[1].cpu == Cpu.ALL)
         )
         self.latest = {(m.set, m.codec): m for _, m in by_age}
-        self.sets = _ordered((name for name, _ in self.latest), targets.SIZES)
-        self.codecs = _ordered((codec for _, codec in self.latest), (*targets.PRESETS, "paper", GPCC))
+        self.sets = sorted({name for name, _ in self.latest}, key=self._rate)
+        self.codecs = _ordered((codec for _, codec in self.latest), (*presets.NAMES, GPCC))
         self.presets = [codec for codec in self.codecs if codec not in (GPCC, DRACO)]
         self.encoded = {(m.set, m.codec, m.cpu): m.encode for _, m in newest(runs, lambda _, m: m.encode)}
         self.timed = {(m.set, m.codec, m.cpu): m for _, m in newest(runs, lambda run, _: not run.busy)}
         paired = newest(runs, lambda run, m: not run.busy and _anchor(run, m))
         self.ratios = {(m.set, m.codec, m.cpu): _ratios(m, _anchor(run, m)) for run, m in paired}
+
+    def _rate(self, name: str) -> float:
+        """Sorting by it puts dense sets before sparse ones."""
+        return min(m.bpp for (own, _), m in self.latest.items() if own == name)
 
     def size(self, name: str, codec: str) -> float | None:
         m, anchor = self.latest.get((name, codec)), self.latest.get((name, GPCC))
@@ -72,31 +76,33 @@ def _ratios(m: Measurement, anchor: Measurement | None) -> Times:
 
 def tables(runs: Runs) -> dict[str, str]:
     results = Comparison(runs)
-    others = [name for name in results.sets if not targets.is_benchmark(name)]
     return {
-        "sizes": _sizes(results, [name for name in results.sets if name not in others], with_mean=False),
-        "other-clouds": _sizes(results, others, with_mean=len(others) > 1),
+        "sizes": _sizes(results, [name for name in results.sets if not _grid(results, name)]),
+        "other-clouds": _sizes(results, [name for name in results.sets if _grid(results, name)]),
         "times": _sequence_times(results),
         "further": _further_frames(results),
-        "clouds": _single_clouds(results),
         "costs": _costs(results),
+        "embedded-models": _embedded_models(results),
     }
 
 
-def _sizes(results: Comparison, names: Sequence[str], with_mean: bool) -> str:
+def _source(results: Comparison, name: str) -> Measurement:
+    """A row of the set that covers all of its frames, if any does."""
+    return max((m for m in results.latest.values() if m.set == name), key=lambda m: m.points)
+
+
+def _grid(results: Comparison, name: str) -> str:
+    """Empty for a set that came as voxels."""
+    return _source(results, name).grid
+
+
+def _sizes(results: Comparison, names: Sequence[str]) -> str:
     codecs, rows = [codec for codec in results.codecs if codec != GPCC], []
     for name in names:
-        any_row = next(m for (set_name, _), m in results.latest.items() if set_name == name)
-        anchor = results.latest.get((name, GPCC))
+        source, anchor = _source(results, name), results.latest.get((name, GPCC))
+        ratios = (figure(results.size(name, codec), 3) for codec in codecs)
         bpp = figure(anchor.bpp if anchor else None, 3)
-        source = [name, any_row.grid, figure((anchor or any_row).points, 0), bpp]
-        rows.append(source + [figure(results.size(name, c), 3, targets.target(name, c).size) for c in codecs])
-    if with_mean:
-        rows.append(["mean", "", "", ""])
-        for codec in codecs:
-            ratios = [ratio for name in names if (ratio := results.size(name, codec))]
-            goal = targets.OTHER_MEAN_SIZE if codec == "default" else None
-            rows[-1].append(figure(mean(ratios), 3, goal) if len(ratios) == len(names) else MISSING)
+        rows.append([name, source.grid, figure(source.points, 0), bpp, *ratios])
     return table(["set", "grid", "points", "G-PCC, bpp", *codecs], rows)
 
 
@@ -110,10 +116,9 @@ def _sequence_times(results: Comparison) -> str:
     name, rows = _longest(results), []
     for step in ("decode", "encode") if name else ():
         for cpu, label in CPU_NAMES.items():
-            values = {preset: getattr(results.times(name, preset, cpu), step) for preset in results.presets}
-            goals = {p: getattr(targets.target(name, p), step) if cpu == Cpu.ALL else None for p in values}
-            if any(values.values()):
-                rows.append([f"{step}, {label}", *(figure(values[p], 2, goals[p]) for p in values)])
+            values = [getattr(results.times(name, preset, cpu), step) for preset in results.presets]
+            if any(values):
+                rows.append([f"{step}, {label}", *(figure(value, 2) for value in values)])
     return table([name, *results.presets], rows)
 
 
@@ -121,49 +126,30 @@ def _further_frames(results: Comparison) -> str:
     columns, rows = [(preset, cpu) for preset in results.presets for cpu in Cpu], []
     for name in results.sets:
         values = [results.times(name, *column).further_frame for column in columns]
-        goals = [targets.target(name, p).further_frame if cpu == Cpu.ALL else None for p, cpu in columns]
         if any(values):
-            rows.append([name, *(figure(value, 2, goal) for value, goal in zip(values, goals, strict=True))])
+            rows.append([name, *(figure(value, 2) for value in values)])
     return table(["set", *(p if cpu == Cpu.ALL else f"{p}, {CPU_NAMES[cpu]}" for p, cpu in columns)], rows)
 
 
-def _single_clouds(results: Comparison) -> str:
-    rows = []
-    for name in results.sets:
-        m = results.timed.get((name, "default", Cpu.ALL))
-        if m and m.decode and m.frames == 1 and m.further_frame_seconds:
-            encode, decode = targets.one_cloud_seconds(m.points, m.further_frame_seconds)
-            seconds = m.encode.seconds if m.encode else None
-            rows.append(
-                [name, figure(seconds, 1, round(encode, 1)), figure(m.decode.seconds, 2, round(decode, 2))]
-            )
-    return table(["cloud", "encode, s", "decode, s"], rows)
-
-
 def _costs(results: Comparison) -> str:
+    """Whole commands on the set with the most points."""
     rows = []
-    for name, codec in ((name, codec) for name in results.sets for codec in results.codecs):
-        if not (m := results.latest.get((name, codec))):
-            continue
-        ours = codec in results.presets
-        timed = results.timed.get(key := (name, codec, m.cpu))
-        row = [
-            name,
-            codec,
-            str(m.frames),
-            figure(m.bytes, 0),
-            figure(m.bpp, 3),
-            figure(m.model_bytes or None, 0),
-        ]
-        for cost in (timed.encode, timed.decode) if timed else (None, None):
-            row.append(figure(cost.seconds if cost else None, 2))
-        peaks = (results.encoded.get(key), targets.ENCODE_PEAK_BYTES), (m.decode, targets.DECODE_PEAK_BYTES)
-        for cost, limit in peaks:
-            megabytes = cost.peak_bytes / 1e6 if cost and cost.peak_bytes else None
-            row.append(figure(megabytes, 0, limit / 1e6 if ours and name == targets.SEQUENCE else None))
-        rows.append(row)
+    name = max(results.sets, key=lambda name: _source(results, name).points, default="")
+    for m in filter(None, (results.latest.get((name, codec)) for codec in results.codecs if codec != DRACO)):
+        timed = results.timed.get(key := (name, m.codec, m.cpu))
+        timings = (timed.encode, timed.decode) if timed else (None, None)
+        seconds = (figure(cost.seconds, 1) if cost else MISSING for cost in timings)
+        peaks = (
+            figure(c.peak_bytes / 1e6, 0) if c else MISSING for c in (results.encoded.get(key), m.decode)
+        )
+        rows.append([m.codec, figure(m.bytes, 0), *seconds, *peaks])
     costs = [f"{step}, {unit}" for unit in ("s", "peak MB") for step in ("encode", "decode")]
-    return table(["set", "codec", "frames", "bytes", "bpp", "embedded model, bytes", *costs], rows)
+    return table([name, "bytes", *costs], rows)
+
+
+def _embedded_models(results: Comparison) -> str:
+    sizes = {m.codec: figure(m.model_bytes, 0) for m in results.latest.values() if m.model_bytes}
+    return table(["codec", "embedded model, bytes"], sizes.items())
 
 
 def draw(runs: Runs, path: Path) -> None:

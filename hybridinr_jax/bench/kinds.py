@@ -9,13 +9,12 @@ from typing import Any
 from hybridinr_jax.bench import (
     comparison,
     curves,
+    file_comparison,
     histogram,
     limits,
     parts,
     results,
-    steps,
     streams,
-    whole_files,
 )
 from hybridinr_jax.bench.markdown import table
 from hybridinr_jax.bench.measurement import Measurement
@@ -26,14 +25,14 @@ class Kind:
     row_type: Any
     tables: Callable[[Sequence[results.Run]], dict[str, str]]
     draw: Callable[[Sequence[results.Run], Path], None] | None = None
+    faults: Callable[[Sequence[results.Run]], dict[str, str]] = lambda _: {}  # results that must not be
 
 
 KINDS = {
     "geometry": Kind(Measurement, comparison.tables, comparison.draw),
-    "files": Kind(Measurement, whole_files.tables, whole_files.draw),
+    "files": Kind(Measurement, file_comparison.tables, file_comparison.draw, file_comparison.faults),
     "limits": Kind(list[limits.Figure], limits.tables),
     "streams": Kind(list[streams.Figure], streams.tables),
-    "steps": Kind(steps.Steps, steps.tables, steps.draw),
     "curves": Kind(curves.Point, partial(curves.tables, "curves"), curves.draw),
     "ablations": Kind(curves.Point, partial(curves.tables, "ablations"), curves.draw),
     "tb-rate": Kind(curves.Rate, curves.rate_tables, curves.draw_rates),
@@ -61,7 +60,8 @@ def all_tables(folder: Path) -> dict[str, str]:
     for name, kind in KINDS.items():
         runs = load(folder, name)
         tables |= kind.tables(runs)
-        failures |= {f"{name}: {label}": cause for label, cause in results.open_failures(runs).items()}
+        failed = results.open_failures(runs) | kind.faults(runs)
+        failures |= {f"{name}: {label}": cause for label, cause in failed.items()}
         for machine in dict.fromkeys(str(run.hardware) for run, _ in results.newest(runs)):
             machines.setdefault(machine, []).append(name)
     hardware = table(["machine", "results"], ((key, ", ".join(names)) for key, names in machines.items()))

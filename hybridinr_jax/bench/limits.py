@@ -1,4 +1,4 @@
-"""The targets that need no data set: start-up, small jobs, growth with size, and memory."""
+"""The measurements that need no data set: start-up, small jobs, growth with size, and memory."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 
 from hybridinr_jax import api
-from hybridinr_jax.bench import targets
 from hybridinr_jax.bench.benchmark import WARM_UP_POINTS, decode_set, encode_set, warm_encoder
 from hybridinr_jax.bench.checks import check_file, require
 from hybridinr_jax.bench.machine import Cost, time_call, time_codec
@@ -24,7 +23,6 @@ class Figure:
     what: str
     value: float
     unit: str
-    target: float | None = None
 
 
 @dataclass(frozen=True)
@@ -42,8 +40,8 @@ class Checks:
         data = api.compress(points)
         require((api.decompress(data)[0].positions == points).all(), stream)
         return [
-            self._time("`--help`", time_codec("--help"), targets.HELP_SECONDS),
-            self._time("`info`", time_codec("info", stream), targets.HELP_SECONDS),
+            self._time("`--help`", time_codec("--help")),
+            self._time("`info`", time_codec("info", stream)),
             self._time(f"`encode`, {SMALL_POINTS:,} points", encode),
             self._time("`decode`, the same, which is all start-up", decode),
             self._time("`compress` in Python, the same", time_call(partial(api.compress, points))),
@@ -70,11 +68,7 @@ class Checks:
         environment = {"HYBRIDINR_CACHE": str(self.folder / "cache")}
         cold, warm = (time_codec(*command, environment=environment) for _ in range(2))
         extra = Cost(cold.seconds - warm.seconds, cold.cpu_seconds - warm.cpu_seconds)
-        return [
-            self._time(
-                "The first `encode`, with an empty cache, takes more by", extra, targets.FIRST_COMMAND_SECONDS
-            )
-        ]
+        return [self._time("The first `encode`, with an empty cache, takes more by", extra)]
 
     def growth(self) -> list[Figure]:
         points, frame_points, results = self.points // 100, self.points // 500, []
@@ -88,22 +82,15 @@ class Checks:
             )
             for step, less, more in zip(("encode", "decode"), small, large, strict=True):
                 ratio = more.time(self.busy) / less.time(self.busy)
-                results.append(
-                    Figure(
-                        f"`{step}`, {what}", ratio, f"× the {'CPU ' * self.busy}time", targets.TENFOLD_TIME
-                    )
-                )
+                results.append(Figure(f"`{step}`, {what}", ratio, f"× the {'CPU ' * self.busy}time"))
         return results
 
     def large_cloud(self) -> list[Figure]:
-        cloud, limit = generated(self.folder, self.points), targets.LARGE_CLOUD_PEAK_BYTES / 1e9
+        cloud = generated(self.folder, self.points)
         costs = self._round_trip(cloud, self.folder / "large.hpc", f"--time-budget={OVERFIT_SECONDS}")
         return [
             Figure(
-                f"Peak memory of `{step}`, one cloud of {self.points:,} points",
-                cost.peak_bytes / 1e9,
-                "GB",
-                limit,
+                f"Peak memory of `{step}`, one cloud of {self.points:,} points", cost.peak_bytes / 1e9, "GB"
             )
             for step, cost in zip(("encode", "decode"), costs, strict=True)
         ]
@@ -120,14 +107,14 @@ class Checks:
             api.decode(stream, back, force=True)
             check_file(path, back)
             what = f"A whole file of voxels in {order} order ÷ `--geometry-only`"
-            results.append(Figure(what, sizes[1] / sizes[0], "× the bytes", targets.SORTED_OVER_GEOMETRY))
+            results.append(Figure(what, sizes[1] / sizes[0], "× the bytes"))
         return results
 
     def _round_trip(self, frames: FrameSet, stream: Path, *options: str) -> tuple[Cost, Cost]:
         return encode_set(frames, stream, *options), decode_set(frames, stream)
 
-    def _time(self, what: str, cost: Cost, target: float | None = None) -> Figure:
-        return Figure(what, cost.time(self.busy), "CPU s" if self.busy else "s", target)
+    def _time(self, what: str, cost: Cost) -> Figure:
+        return Figure(what, cost.time(self.busy), "CPU s" if self.busy else "s")
 
 
 CHECKS: dict[str, Callable[[Checks], list[Figure]]] = {
@@ -147,5 +134,5 @@ def measure(name: str, points: int, busy: bool) -> list[Figure]:
 
 def tables(runs: Sequence[Run[list[Figure]]]) -> dict[str, str]:
     figures = (item for _, row in newest(runs) for item in row)
-    rows = ([f.what, figure(f.value, 3 if f.value < 2 else 1, f.target), f.unit] for f in figures)
+    rows = ([f.what, figure(f.value, 3 if f.value < 2 else 1), f.unit] for f in figures)
     return {"limits": table(["what", "measured", "unit"], rows)}

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from importlib.metadata import version
 from pathlib import Path
+from typing import TypeVar
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.kernels.processor import all_cores
@@ -18,7 +19,9 @@ from hybridinr_jax.kernels.processor import all_cores
 VECTOR_FEATURES = ("avx2", "avx512_vnni", "avx_vnni", "asimd", "asimddp")
 AVX2_ONLY = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2"}
 REPEATS = 3  # A short measurement is the median of this many.
+MOST_REPEATS, REPEAT_SECONDS = 9, 1.0  # A quick call is repeated until either is reached.
 COMPILING_SHARE = 0.1  # of a call; with more than this, the call is timed again
+T = TypeVar("T")
 
 
 class Cpu(StrEnum):
@@ -72,12 +75,13 @@ def hardware() -> Hardware:
 
 @contextmanager
 def one_core() -> Iterator[None]:
-    """Confine this thread and those that it starts.
+    """Confine this thread and those that it starts, where the system can.
 
     Threads spin while they wait for each other, so CPU time on several cores grows with the machine's load.
     """
     if not hasattr(os, "sched_setaffinity"):
-        raise CodecError("--busy needs Linux for this command; measure on a quiet machine without it")
+        yield
+        return
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, [cores[os.getpid() % len(cores)]])
     try:
@@ -131,6 +135,15 @@ def time_warm_call(function: Callable[[], object]) -> Cost:
         return cost
     warm = time_call(function)
     return replace(warm, compile_seconds=max(0.0, cost.cpu_seconds - warm.cpu_seconds))
+
+
+def time_typical_call(function: Callable[[], T]) -> tuple[T, Cost]:
+    """What a function returns, and the median CPU time of as many warm calls as there is time for."""
+    results: list[T] = []
+    costs = [time_warm_call(lambda: results.append(function()))]
+    while len(costs) < MOST_REPEATS and total(costs).cpu_seconds < REPEAT_SECONDS:
+        costs.append(time_call(function))
+    return results[0], sorted(costs, key=lambda cost: cost.cpu_seconds)[(len(costs) - 1) // 2]
 
 
 @contextmanager

@@ -24,12 +24,13 @@ def escape(text: str) -> str:
     return "".join("\\" + c if c in "\\|<*" else c if c.isprintable() else "?" for c in text)
 
 
-def figure(value: float | None, digits: int, target: float | None = None) -> str:
-    """A target stands in brackets, with a mark if the value is above it."""
-    if value is None:
-        return MISSING
-    goal = "" if target is None else f" ({target:,.4g}){' ✗' if value > target else ''}"
-    return f"{value:,.{digits}f}{goal}"
+def figure(value: float | None, digits: int) -> str:
+    return MISSING if value is None else f"{value:,.{digits}f}"
+
+
+def significant(value: float | None) -> str:
+    """With no more digits than a time deserves."""
+    return figure(value, 0 if not value or value >= 10 else 1 if value >= 2 else 2)
 
 
 def fill(page: str, tables: Mapping[str, str]) -> str:

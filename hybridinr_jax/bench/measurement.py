@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hybridinr_jax.bench.machine import Cost, Cpu
 from hybridinr_jax.bench.sets import FrameSet
 
-GPCC, DRACO, XZ, LAZ = "G-PCC", "Draco", "xz -9", "LAZ"
+GPCC, DRACO, ZSTD, XZ, PCODEC, LAZ = "G-PCC", "Draco", "zstd -3", "xz -9", "pcodec", "LAZ"
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,11 @@ class Measurement:
     codec: str  # one of the names above, or how this codec was run
     cpu: Cpu
     bytes: int  # without an embedded model
-    encode: Cost | None  # None if the stream came from another run
-    decode: Cost | None  # None if only further frames were timed
+    encode: Cost | None  # None if it was not timed
+    decode: Cost | None
     further_frame_seconds: float | None  # to decode a frame of mean size once the process has started
     model_bytes: int = 0
+    kind: str = ""
 
     @property
     def bpp(self) -> float:
@@ -41,7 +42,7 @@ def measured(
     further_frame_seconds: float | None = None,
     model_bytes: int = 0,
 ) -> Measurement:
-    source = frames.name, frames.grid, len(frames.frames), frames.points, frames.frames[0].suffix.lower()
+    source = frames.name, frames.grid, len(frames.frames), frames.points, frames.suffix
     input_bytes = sum(frame.stat().st_size for frame in frames.frames)
     costs = encode, decode, further_frame_seconds
-    return Measurement(*source, input_bytes, codec, cpu, size - model_bytes, *costs, model_bytes)
+    return Measurement(*source, input_bytes, codec, cpu, size - model_bytes, *costs, model_bytes, frames.kind)

@@ -1,6 +1,7 @@
 """Where the bits and the time go, by scale and by part (section 5.4 of the paper)."""
 
 from collections.abc import Sequence
+from cProfile import Profile
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,14 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from hybridinr_jax import api
-from hybridinr_jax.bench import plots, profiler
-from hybridinr_jax.bench.machine import time_call
+from hybridinr_jax.bench import plots
+from hybridinr_jax.bench.machine import time_call, time_warm_call
 from hybridinr_jax.bench.markdown import figure, table
 from hybridinr_jax.bench.report import add_scales
 from hybridinr_jax.bench.results import Run, newest
 from hybridinr_jax.bench.sets import FrameSet, scratch
-from hybridinr_jax.bench.steps import profile_both
-from hybridinr_jax.bench.variants import Variant, coded_octrees
+from hybridinr_jax.bench.variants import Variant, check_stream, coded_octrees
 from hybridinr_jax.kernels.program import Conv, Program
 from hybridinr_jax.signals.occupancy.octree import Octree
 from hybridinr_jax.signals.occupancy.walk import TileCodec
@@ -46,17 +46,30 @@ class Composition:
 
 
 def measure(frames: FrameSet, variant: Variant) -> Composition:
-    total = np.empty(0)
+    total, walks = np.empty(0), 0.0
     with scratch() as folder:
         stream = folder / "stream.hpc"
-        profiles, info = profile_both(frames, variant, stream), api.info(stream)
+        plain, encode = (
+            time_warm_call(partial(own.encode, frames, stream, threads=1)).cpu_seconds
+            for own in (variant.with_steps(0), variant)
+        )
+        check_stream(frames, stream)
+        decode = time_call(partial(api.decode, stream, frames.output_in(folder), threads=1)).cpu_seconds
+        info = api.info(stream)
         for codec, octree in coded_octrees(stream):
             total = add_scales(total, codec.bits(octree))
+            walks += time_call(partial(codec.encode, octree)).cpu_seconds
     by_scale = total.tolist()
     bits = dict(zip(SCALES, (sum(by_scale[:1]), sum(by_scale[1:2]), sum(by_scale[2:])), strict=True))
     bits[ENHANCEMENT] = 8 * info.parts.enhancement
     bits[REST] = 8 * (info.bytes - info.parts.model) - sum(bits.values())
-    times = [_by_part(steps, _scale_shares(codec, octree), _prior_share(codec.program)) for steps in profiles]
+    prior = walks * _networks_share(codec, octree) * _prior_share(codec.program)
+    walk = dict(zip(SCALES, ((walks - prior) * _scale_shares(codec, octree)).tolist(), strict=True))
+    walk[PRIOR] = prior  # The encoder and the decoder share the walk, so it takes both the same time.
+    times = (
+        walk | {ENHANCEMENT: max(encode - plain, 0.0), REST: max(plain - walks, 0.0)},
+        walk | {REST: max(decode - walks, 0.0)},
+    )
     return Composition(frames.name, variant.name, frames.points, info.parts.model, by_scale, bits, *times)
 
 
@@ -70,18 +83,18 @@ def _scale_shares(codec: TileCodec, octree: Octree) -> np.ndarray:
     return shares / shares.sum()
 
 
+def _networks_share(codec: TileCodec, octree: Octree) -> float:
+    """The share of a walk that the backend takes, to run the networks and the range coder."""
+    with Profile() as profile:
+        codec.encode(octree)
+    seconds = {entry.code: entry.totaltime for entry in profile.getstats()}
+    return seconds.get(codec.backend.code.__code__, 0.0) / seconds[codec.encode.__code__]
+
+
 def _prior_share(program: Program) -> float:
     """The PPN's share of the multiply-adds. Both networks run in one loop, so no clock can part them."""
     prior = (op for op in program.ops if isinstance(op, Conv) and op.weight.startswith("ppn/"))
     return sum(program.fan_in(op) * op.width for op in prior) / program.multiply_adds
-
-
-def _by_part(steps: dict[str, float], scale_shares: np.ndarray, prior_share: float) -> dict[str, float]:
-    prior = steps[profiler.NETWORK] * prior_share
-    walk = steps[profiler.NEIGHBOURS] + steps[profiler.CONTEXT] + steps[profiler.NETWORK] - prior
-    parts = dict(zip(SCALES, (walk * scale_shares).tolist(), strict=True)) | {PRIOR: prior}
-    parts |= {ENHANCEMENT: steps[profiler.OVERFITTING]} if profiler.OVERFITTING in steps else {}
-    return parts | {REST: sum(steps.values()) - sum(parts.values())}
 
 
 def tables(runs: Sequence[Run[Composition]]) -> dict[str, str]:

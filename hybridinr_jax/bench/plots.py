@@ -49,8 +49,9 @@ def panels(path: Path, titles: Sequence[str]) -> Iterator[list[Any]]:
 
 
 def log_x(axes: Any) -> None:
-    """A logarithmic x axis with plain numbers."""
+    """A logarithmic x axis with plain numbers. Call it once the data is drawn."""
+    low, high = axes.dataLim.intervalx
     axes.set_xscale("log")
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter("")

@@ -26,6 +26,11 @@ class FrameSet:
     frames: tuple[Path, ...]
     counts: tuple[int, ...]  # the points of each frame
     grid: str = ""  # how the frames were voxelised here, if they were
+    kind: str = ""  # of whole files, such as "survey tiles"
+
+    @property
+    def suffix(self) -> str:
+        return self.frames[0].suffix.lower()
 
     @property
     def points(self) -> int:
@@ -108,7 +113,7 @@ def voxelised(source: FrameSet, step: float | None, folder: Path) -> FrameSet:
     for frame in source.frames:
         cells = np.rint((_finite(files.plain(files.read(frame))) - low) / steps).astype(np.int64)
         shifts = MAX_GRID_BITS * np.arange(3)
-        cells = np.unique((cells << shifts).sum(axis=1))[:, None] >> shifts & 2**MAX_GRID_BITS - 1
+        cells = (np.unique((cells << shifts).sum(axis=1))[:, None] >> shifts) & (2**MAX_GRID_BITS - 1)
         counts[write_ply(folder / f"{frame.stem}.ply", cells)] = len(cells)
     return FrameSet(source.name, tuple(counts), tuple(counts.values()), grid)
 
@@ -139,18 +144,10 @@ def _survey(frame: Path, cloud: Cloud) -> tuple[np.ndarray, np.ndarray, tuple[fl
     return points.min(axis=0), points.max(axis=0), cloud.scale if gridded else None
 
 
-def write_ply(
-    path: Path, cells: np.ndarray, attributes: Mapping[str, np.ndarray] | None = None, text: bool = False
-) -> Path:
+def write_ply(path: Path, cells: np.ndarray, attributes: Mapping[str, np.ndarray] | None = None) -> Path:
     columns = dict(zip("xyz", cells.astype(np.float32, copy=False).T, strict=True)) | dict(attributes or {})
     vertices = np.rec.fromarrays(list(columns.values()), [(n, c.dtype) for n, c in columns.items()])
-    rows = vertices[:0] if text else vertices  # plyfile writes text one row at a time.
-    document = plyfile.PlyData([plyfile.PlyElement.describe(rows, "vertex")], text=text)
-    if text:
-        header = document.header.replace("vertex 0", f"vertex {len(vertices)}")
-        np.savetxt(path, np.stack(list(columns.values()), axis=1), "%d", header=header, comments="")
-    else:
-        document.write(path)
+    plyfile.PlyData([plyfile.PlyElement.describe(vertices, "vertex")]).write(path)
     return path
 
 

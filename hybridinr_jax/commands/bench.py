@@ -20,6 +20,7 @@ from hybridinr_jax.commands.wording import count
 from hybridinr_jax.errors import CodecError
 
 if TYPE_CHECKING:
+    from hybridinr_jax.bench.benchmark import Entrant
     from hybridinr_jax.bench.results import Journal
     from hybridinr_jax.bench.sets import FrameSet
     from hybridinr_jax.bench.variants import Variant
@@ -29,10 +30,9 @@ Measure HybridINR. Each command adds to a JSON and a CSV file in the output fold
 prints their tables.
 
   hybridinr-bench geometry --data=DIR     size, time and memory beside G-PCC and Draco (the default)
-  hybridinr-bench files --data=DIR        whole files beside xz, LAZ, Draco and G-PCC's colour
+  hybridinr-bench files --data=DIR        whole files beside zstd, xz, pcodec, LAZ and G-PCC
   hybridinr-bench limits                  start-up, small jobs, growth with size, a very large cloud
   hybridinr-bench streams                 recording, appending, random reads and a box, as a stream grows
-  hybridinr-bench steps --data=DIR        each step of coding against this machine's limit
   hybridinr-bench curves --data=DIR       bits a point against the time to encode
   hybridinr-bench ablations --data=DIR    those curves without SMC, the PPN, pretraining or overfitting
   hybridinr-bench tb-rate                 the mean gap between the curves measured so far
@@ -42,6 +42,7 @@ prints their tables.
 
 Examples:
   hybridinr-bench --data=scans --tmc3=./tmc3 --presets=fast,default
+  hybridinr-bench files --data=scans --presets=fast --switches=
   hybridinr-bench geometry --data=scans --tmc3=./tmc3 --model=runs/wide
   hybridinr-bench curves --data=scans --frames=8 --model=runs/wide --model=runs/deep
 
@@ -64,7 +65,11 @@ flags.DEFINE_float(
 _list("presets", help="LIST: of fast, default, max and paper")
 _text("tmc3", help="PATH: G-PCC's program, to run beside this codec")
 _list("cpus", default=["all", "one"], help="LIST: of all (cores), one and avx2 (default: all,one)")
-_text("streams", help="DIR: where --busy leaves its streams, for a quiet run to decode without encoding")
+_list(
+    "switches",
+    default=None,
+    help="LIST: of any-order and geometry-only, under the first preset (default: both)",
+)
 flags.DEFINE_bool(
     "busy", False, "the machine has other work: any time is CPU time on one core", flag_values=FLAGS
 )
@@ -86,29 +91,21 @@ _integer(
 
 
 def geometry(journal: Journal) -> None:
-    from hybridinr_jax.bench import benchmark, targets
+    from hybridinr_jax.bench import benchmark
     from hybridinr_jax.bench.machine import Cpu
-    from hybridinr_jax.configs import presets
 
-    names = _chosen("presets", presets.NAMES, targets.PRESETS)
-    entrants = [benchmark.Entrant(name) for name in names]
-    entrants += [benchmark.Entrant(name, own) for own in _models() for name in FLAGS.presets or ["default"]]
     cpus = [cpu for cpu in Cpu if cpu in _chosen("cpus", list(Cpu))]
-    if streams := Path(FLAGS.streams) if FLAGS.streams else None:
-        streams.mkdir(parents=True, exist_ok=True)
-    plan = benchmark.Plan(entrants, cpus, _tmc3(), _has_draco(), streams, FLAGS.busy)
+    plan = benchmark.Plan(_entrants(_models()), cpus, _tmc3(), _has_draco(), FLAGS.busy)
     with _voxelised_sets() as sets:
         benchmark.measure(sets, plan, journal)
 
 
 def whole_files(journal: Journal) -> None:
     from hybridinr_jax.bench import whole_files
-    from hybridinr_jax.configs import presets
 
-    if len(names := _chosen("presets", presets.NAMES, ["default"])) > 1:
-        raise flags.Error("this command takes one preset")
-    models = _models(geometry_only=False)
-    whole_files.measure(_sets(), names[0], models, _tmc3(), _has_draco(), journal)
+    switches = [] if FLAGS.switches == [] else _chosen("switches", whole_files.SWITCHES)
+    plan = whole_files.Plan(_entrants(_models(geometry_only=False)), switches, _tmc3())
+    whole_files.measure(_sets(), plan, journal)
 
 
 def limits(journal: Journal) -> None:
@@ -230,6 +227,14 @@ def _models(geometry_only: bool = True) -> list[Path]:
     return list(map(Path, FLAGS.model))
 
 
+def _entrants(models: list[Path]) -> list[Entrant]:
+    from hybridinr_jax.bench.benchmark import Entrant
+    from hybridinr_jax.configs import presets
+
+    shipped = [Entrant(name) for name in _chosen("presets", presets.NAMES, ("fast", "default", "max"))]
+    return shipped + [Entrant(name, model) for model in models for name in FLAGS.presets or ["default"]]
+
+
 def _variants(usual: str = "default") -> list[Variant]:
     from hybridinr_jax.bench.variants import variants_of
 
@@ -271,11 +276,10 @@ class Command:
 
 EXPERIMENT = "data sets frames step presets config config.KEY model seed"
 COMMANDS = {
-    "geometry": Command(geometry, "data sets frames step presets model tmc3 cpus busy streams"),
-    "files": Command(whole_files, "data sets frames presets model tmc3 busy"),
+    "geometry": Command(geometry, "data sets frames step presets model tmc3 cpus busy"),
+    "files": Command(whole_files, "data sets frames presets switches model tmc3 busy"),
     "limits": Command(limits, "checks points busy"),
     "streams": Command(streams, "length busy"),
-    "steps": Command(partial(each_set, "steps"), EXPERIMENT),
     "curves": Command(curves, f"{EXPERIMENT} steps busy"),
     "ablations": Command(ablations, f"{EXPERIMENT} steps ablations no_ppn busy"),
     "tb-rate": Command(tb_rate, "anchor"),
@@ -301,7 +305,8 @@ def main(arguments: list[str]) -> None:
         return tables(list(map(Path, pages)))
     from hybridinr_jax.bench.machine import one_core
 
-    with one_core() if FLAGS.busy and name != "geometry" else nullcontext():  # That one then gives no times.
+    confined = name == "files" or (FLAGS.busy and name != "geometry")  # A busy `geometry` gives no times.
+    with one_core() if confined else nullcontext():
         _measure(name)
 
 
@@ -314,8 +319,11 @@ def _measure(name: str) -> None:
     COMMANDS[name].measure(journal)
     kinds.draw(folder, name)
     _show(kinds.KINDS[name].tables(kinds.load(folder, name)))
-    if failures := journal.run.failures:
-        raise CodecError(f"{count(len(failures), 'measurement')} failed; {journal.path} has the causes")
+    faults = kinds.KINDS[name].faults([journal.run])
+    for label, cause in faults.items():
+        terminal.note(f"{label} failed: {cause}")
+    if failures := journal.run.failures | faults:
+        raise CodecError(f"{count(len(failures), 'measurement')} failed; `tables` lists the causes")
 
 
 def usage(arguments: list[str]) -> str:

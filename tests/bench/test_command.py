@@ -3,11 +3,13 @@ import json
 import os
 from pathlib import Path
 
+import laspy
 import numpy as np
 import pytest
+from plyfile import PlyData
 
 from hybridinr_jax import api
-from hybridinr_jax.bench import benchmark, kinds, profiler, results, streams
+from hybridinr_jax.bench import benchmark, kinds, machine, results, streams
 from hybridinr_jax.bench.machine import Cost, Cpu, time_command
 from hybridinr_jax.bench.sets import hills, write_ply
 from hybridinr_jax.configs import presets
@@ -28,30 +30,46 @@ def stream_bytes(preset="fast"):
     return api.encode(frames, "own.hpc", preset=preset, geometry_only=True, force=True).bytes
 
 
-def test_a_quiet_run_times_the_streams_of_a_busy_one(command, tmc3, monkeypatch):
-    assert command("--data=data --presets=max --cpus=all --busy --streams=kept").status == 0
-    monkeypatch.setattr(benchmark, "encode_set", None)
-    ran = command(f"--data=data --presets=max --cpus=one --streams=kept --tmc3={tmc3}")
+def test_geometry_is_set_beside_the_anchors_and_fills_a_page(command, tmc3, monkeypatch):
+    monkeypatch.setattr(benchmark, "warm_encoder", lambda *_: None)
+    ran = command(f"--data=data --presets=fast --cpus=one --tmc3={tmc3}")
     assert ran.status == 0 and "decode, one core" in ran.out and "Draco" in ran.out
-    _, busy, gpcc, quiet = rows("geometry")
-    assert busy.bytes == quiet.bytes == stream_bytes("max") and gpcc.bytes == gpcc.input_bytes
-    assert busy.encode.peak_bytes > 10**7 and quiet.encode is None and quiet.further_frame_seconds
+    gpcc, _, ours = rows("geometry")
+    assert ours.bytes == stream_bytes() and gpcc.bytes == gpcc.input_bytes
+    assert ours.encode.peak_bytes > 10**7 and ours.further_frame_seconds
     assert Path("results/geometry.png").exists()
 
-    Path("page.md").write_text("<!-- table: other-clouds -->\n<!-- end -->\n")
+    Path("page.md").write_text("<!-- table: sizes -->\n<!-- end -->\n")
     assert command("tables page.md").status == 0
     assert (
-        f"| hills | 1,800 | {gpcc.bpp:.3f} | {busy.bytes / gpcc.bytes:.3f} |" in Path("page.md").read_text()
+        f"| hills | 1,800 | {gpcc.bpp:.3f} | {ours.bytes / gpcc.bytes:.3f} |" in Path("page.md").read_text()
     )
 
 
-def test_whole_files_with_colour(command, tmc3):
+def test_coloured_text_is_coded_as_it_is_and_rewritten_only_for_gpcc(command, tmc3, monkeypatch):
+    monkeypatch.setattr(machine, "MOST_REPEATS", 2)
     colours = dict.fromkeys(("red", "green", "blue"), np.arange(900).astype(np.uint8))
-    write_ply(Path("data/painted.ply"), hills(900), colours)
-    ran = command(f"files --data=data/painted.ply --tmc3={tmc3}")
-    assert ran.status == 0 and "## colour" in ran.out
-    codecs = [m.codec for m in rows("files") if m.set == "painted.ply, as binary"]
-    assert codecs == ["HybridINR", "--any-order", "--geometry-only", "xz -9", "LAZ", "Draco", "G-PCC"]
+    binary = write_ply(Path("binary.ply"), hills(900), colours)
+    PlyData(PlyData.read(binary).elements, text=True).write("painted.ply")
+    ran = command(f"files --data=painted.ply --tmc3={tmc3} --presets=fast,default --switches=geometry-only")
+    assert ran.status == 0 and "| coloured voxels | G-PCC |" in ran.out and Path("results/files.png").exists()
+    sizes = {m.codec: m.bytes for m in rows("files")}
+    ours = ["fast", "fast --geometry-only", "default"]
+    assert list(sizes) == ["zstd -3", "xz -9", "pcodec", "LAZ", "G-PCC", *ours]
+    assert sizes["G-PCC"] == binary.stat().st_size
+    assert sizes["fast"] == api.encode("painted.ply", preset="fast").bytes > sizes["fast --geometry-only"]
+
+
+def test_a_laz_file_counts_at_its_own_size(command, monkeypatch):
+    monkeypatch.setattr(machine, "MOST_REPEATS", 2)
+    survey = laspy.create(point_format=0)
+    survey.X, survey.Y, survey.Z = hills(900).astype(np.int32).T
+    survey.vlrs.append(laspy.VLR("test", 1, record_data=bytes(500)))
+    survey.write("tile.laz")
+    assert command("files --data=tile.laz --presets=fast --switches=").status == 0
+    *_, laz, ours = rows("files")
+    assert (laz.codec, laz.bytes) == ("LAZ", Path("tile.laz").stat().st_size)
+    assert (ours.codec, ours.kind) == ("fast", "survey tiles") and ours.decode.cpu_seconds > 0
 
 
 def test_a_wrong_decode_is_a_failure_and_the_run_goes_on(command, tmc3, monkeypatch):
@@ -65,13 +83,6 @@ def test_a_wrong_decode_is_a_failure_and_the_run_goes_on(command, tmc3, monkeypa
 
 def test_a_command_is_confined_and_measured_apart_from_its_parent():
     assert time_command(["sh", "-c", "test $(nproc) = 1"], Cpu.ONE).peak_bytes < 30e6
-
-
-def test_the_profiler_finds_every_step(command):
-    assert command("steps --data=data").status == 0
-    (steps,) = rows("steps")
-    assert list(steps.encode) == list(profiler.STEPS)
-    assert set(steps.encode) - set(steps.decode) == {profiler.OVERFITTING}
 
 
 def test_curves_count_an_embedded_model_apart(command):
@@ -133,6 +144,7 @@ def test_an_ablation_without_overfitting_is_one_point(command):
 def test_the_parts_add_up_to_the_stream(command):
     assert command("parts --data=data --presets=fast").status == 0
     (parts,) = rows("parts")
+    assert parts.decode["prior"] > 0 and set(parts.encode) - set(parts.decode) == {"enhancement"}
     assert sum(parts.bits.values()) == pytest.approx(8 * stream_bytes())
     assert sum(parts.bits_by_scale) / 8 == pytest.approx(api.info("own.hpc").parts.geometry, abs=12)
 
@@ -150,9 +162,9 @@ def test_the_histogram_shows_the_coded_integers_and_their_fit(command, monkeypat
     assert result.expected[zero - 1 : zero + 2] == pytest.approx(result.counts[zero - 1 : zero + 2], rel=0.1)
 
 
-def test_sorted_voxels_are_measured_against_their_target(command):
+def test_sorted_voxels_are_set_beside_their_geometry(command):
     ran = command("limits --checks=sorted --points=100000")
-    assert ran.status == 0 and ran.out.count("(1.01)") == 2
+    assert ran.status == 0 and ran.out.count("× the bytes") == 2
 
 
 @pytest.mark.parametrize(

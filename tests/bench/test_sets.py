@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from hybridinr_jax import CodecError, files
-from hybridinr_jax.bench import checks
+from hybridinr_jax.bench import checks, streams, whole_files
 from hybridinr_jax.bench.sets import find_sets, hills, voxelised, write_ply
 
 POINTS = hills(400)
@@ -25,6 +25,18 @@ def test_files_whose_names_differ_in_digits_are_one_set_in_natural_order(tmp_pat
     assert list(sets) == ["mixed/a.ply", "mixed/b.ply", "statue.ply", "walk"]
     assert sets["walk"] == ["f2.ply", "f10.ply"]
     assert [(s.name, s.points) for s in find_sets(tmp_path / "walk", frames=1)] == [("walk[:1]", 400)]
+
+
+def test_a_kind_is_told_from_the_points_and_not_from_a_name(tmp_path):
+    pixels = POINTS[:, :2] / 20 - 0.5
+    clouds = {
+        "LiDAR sweeps": streams.sweep(0)[::50, :3],
+        "depth frames": np.vstack([np.column_stack([pixels, np.ones(400)]) * 3, [np.nan] * 3, [0] * 3]),
+        "other clouds": POINTS + np.array([5e5, 4e6, 0]),
+    }
+    for kind, points in clouds.items():
+        np.save(tmp_path / "a.npy", points)
+        assert whole_files.kind_of(*find_sets(tmp_path)) == kind
 
 
 def test_a_cut_file_is_named(tmp_path):

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from hybridinr_jax import CodecError
-from hybridinr_jax.bench import comparison, kinds, markdown, results
+from hybridinr_jax.bench import comparison, file_comparison, kinds, markdown, results
 from hybridinr_jax.bench.curves import tb_rate
 from hybridinr_jax.bench.machine import Cost, Cpu, hardware
 from hybridinr_jax.bench.measurement import GPCC, Measurement
@@ -21,20 +21,46 @@ def run(day, busy, **codecs):
     return results.Run(day, hardware(), busy, rows)
 
 
-def test_ratios_stand_beside_their_targets():
+def test_sizes_and_times_are_ratios_to_the_anchor():
     tables = comparison.tables([run("1", False, gpcc=(1000, 4, 2), default=(800, 2, 1.5))])
-    assert "| loot | 8,000 | 1.000 | 0.800 (0.765) ✗ |" in tables["sizes"]
-    assert "| decode, all cores | 0.75 (0.5) ✗ |\n| encode, all cores | 0.50 (1) |" in tables["times"]
-    assert "| loot | 0.38 (0.5) |" in tables["further"]
+    assert "| loot | 8,000 | 1.000 | 0.800 |" in tables["sizes"]
+    assert "| decode, all cores | 0.75 |\n| encode, all cores | 0.50 |" in tables["times"]
+    assert "| loot | 0.38 |" in tables["further"]
 
 
 def test_a_busy_run_gives_sizes_and_memory_but_no_time():
-    busy = run("1", True, gpcc=(1000, 9, 9), max=(700, 77, 77))
-    tables = comparison.tables([busy])
-    assert "0.700 (0.72)" in tables["sizes"] and not tables["times"] and "77" not in tables["costs"]
-    tables = comparison.tables([busy, run("2", False, gpcc=(1000, 4, 2), max=(700, None, 3))])
-    assert "1.50 (4)" in tables["times"] and "encode" not in tables["times"]
-    assert "3,000 (2,000) ✗" in tables["costs"]
+    tables = comparison.tables([run("1", True, gpcc=(1000, 9, 9), max=(700, 77, 77))])
+    assert "0.700" in tables["sizes"] and not tables["times"]
+    assert "| max | 700 | 3,000 | 100 |" in tables["costs"]
+
+
+def files_run(day, name, codecs, input_bytes=20_000):
+    """Made-up results on a set of sweeps: bytes, then CPU seconds to encode and to decode."""
+    rows = {}
+    for codec, (size, *seconds) in codecs.items():
+        source, costs = (name, "", 2, 8000, ".bin", input_bytes), (Cost(99, cpu) for cpu in seconds)
+        rows[f"{name}, {codec}"] = Measurement(
+            *source, codec, Cpu.ONE, size, *costs, None, kind="LiDAR sweeps"
+        )
+    return results.Run(day, hardware(), False, rows)
+
+
+def test_the_headline_is_a_mean_over_a_kind_with_times_from_within_a_run():
+    runs = [
+        files_run("1", "a", {"zstd -3": (1000, 1, 1), "fast": (100, 3, 2)}),
+        files_run("2", "a", {"zstd -3": (1000, 5, 5), "max": (50, 500, 50)}),
+        files_run("3", "b", {"zstd -3": (1000, 1, 1), "fast": (400, 3, 8)}),
+    ]
+    tables = file_comparison.tables(runs)
+    assert "| LiDAR sweeps | zstd -3 | 0.20 | 4.0 / – | 3.0 / – |" in tables["headline"]
+    assert "| a | zstd -3 | 2,500 | 2.0 | 10 |" in tables["file-times"]
+
+
+@pytest.mark.parametrize(("input_bytes", "labels"), [(20_000, ["a, default"]), (9000, [])])
+def test_a_stream_that_is_larger_than_it_should_be_is_a_fault(input_bytes, labels):
+    sizes = {"xz -9": 500, "default": 501, "default --any-order": 502, "default --geometry-only": 501}
+    runs = [files_run("1", "a", {codec: (size, 1, 1) for codec, size in sizes.items()}, input_bytes)]
+    assert list(file_comparison.faults(runs)) == ["a, default --any-order", *labels]
 
 
 def test_times_are_compared_only_within_a_run():
