@@ -83,7 +83,7 @@ class KnownColumns:
     learned: Learned = field(default_factory=Learned)
 
     def __post_init__(self) -> None:
-        self.known.setdefault(NONE, Known.blank(self.rows))
+        self.known.setdefault(NONE, Known.nothing(self.rows))
 
     @property
     def axes(self) -> list[int]:

@@ -7,12 +7,21 @@ import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 
 from hybridinr_jax.kernels.jit import inlined
+from hybridinr_jax.limits import MAX_TILE_POINTS
 
 GUIDES = 3
 ERROR_BITS, SHARE_BITS = 4, 7
 ERROR_ONE = 1 << ERROR_BITS  # Errors are kept in sixteenths of an index.
 SHARE_ONE = 1 << SHARE_BITS  # The shares of a row's references add up to about this.
 S: Any = np.int64
+_ZEROS = np.zeros(MAX_TILE_POINTS + 1, np.int64)  # Never written, so it takes no memory.
+# glibc hands each frame's arrays back to the system, and taking them again doubles the time of a quick
+# decode. It stops once it has seen one large block freed: see M_MMAP_THRESHOLD in mallopt(3).
+np.empty(31 << 20, np.uint8)
+
+
+def _zeros(length: int) -> np.ndarray:
+    return _ZEROS[:length] if length <= len(_ZEROS) else np.zeros(length, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +42,16 @@ class Known:
     @staticmethod
     def blank(count: int) -> "Known":
         return Known(np.zeros(count + 1, np.int64), np.zeros(count + 1, np.int64))
+
+    @staticmethod
+    def nothing(count: int) -> "Known":
+        """A column of zeros, only to be read."""
+        return Known(_zeros(count + 1), _zeros(count + 1))
+
+    @staticmethod
+    def without_errors(index: np.ndarray) -> "Known":
+        """Only to be read. `index` has its zero after the last row."""
+        return Known(index, _zeros(len(index)))
 
     @staticmethod
     def unfilled(count: int) -> "Known":

@@ -158,8 +158,13 @@ def _smallest(cloud: Cloud, mode: Mode, effort: Effort, spatial: _Spatial | None
     spatial = spatial or _on_grids(axes, mode, bool(attributes))
     if on_grid and spatial.needs_no_trial:
         return _with_attributes(spatial, names, attributes, effort)
-    margin = _SORTED_MARGIN if on_grid and spatial.is_sorted else _OCTREE_MARGIN
-    listed, bare_size = plan_list(names, axes + attributes, mode, effort), estimated_size(spatial.tile())
+    margin, bare_size = _OCTREE_MARGIN, estimated_size(spatial.tile())
+    if on_grid and spatial.is_sorted:
+        # A list wins here only by a pattern as plain as a grid's, which the quick methods find too.
+        if len(pack_list(names[:AXES], axes, mode, Effort(quick=True)).parts.positions) > bare_size:
+            return _with_attributes(spatial, names, attributes, effort)
+        margin = _SORTED_MARGIN
+    listed = plan_list(names, axes + attributes, mode, effort)
     if isinstance(spatial.rows, slice) and not mode.geometry_only:
         if margin * bare_size >= listed.position_bytes:
             return listed.write(effort)

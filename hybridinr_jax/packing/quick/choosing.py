@@ -18,8 +18,9 @@ FEW_ROWS = 256  # With fewer, the fields of a quick method cost about what it sa
 _RARE = 1 / 24  # Runs suit a column in which at most this share of the rows starts one.
 _LONGEST_LAG = 2100  # Images and organised sweeps are up to 2,048 points wide.
 _LOOP_PRICE = 0.7  # A method with a loop of its own decodes three times as slowly as pcodec alone.
-_KEYS = 2
-_FEW_CATEGORIES = 16
+_KEY_PRICE = 0.25  # The loop is quicker on a firing order, which it seldom mispredicts.
+_KEYS = 2  # that are tried
+_FEW_CATEGORIES = 16  # With more distinct values in a sample, an attribute is taken for a measurement.
 
 
 def usual_lag(axes: Sequence[np.ndarray]) -> int:
@@ -110,11 +111,8 @@ class Chooser:
         if column in self._clocks:
             yield clocks, clock_plan(self._columns[column], first_key), _LOOP_PRICE
         elif self._is_categories(column):
-            yield (
-                successors,
-                Plan(Method.SUCCESSOR, key=first_key),
-                _LOOP_PRICE / (3 if column in self._keys else 1),
-            )
+            price = _KEY_PRICE if column in self._keys else _LOOP_PRICE
+            yield successors, Plan(Method.SUCCESSOR, key=first_key), price
             return
         if column < AXES and guides[0] != NONE and not self._measured:
             yield slopes, Plan(Method.SLOPES, guides=guides), _LOOP_PRICE

@@ -48,4 +48,4 @@ def read(source: Reader, side: SideInformation) -> Known:
     index = _copied(table, side.key, side.argument)
     rows, exceptions = source.sparse(side.rows)
     index[rows], index[-1] = exceptions, 0
-    return Known(index, np.zeros(len(index), np.int64))
+    return Known.without_errors(index)

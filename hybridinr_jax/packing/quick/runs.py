@@ -17,7 +17,7 @@ def write(out: Writer, column: Known, side: SideInformation) -> None:
 def read(source: Reader, side: SideInformation) -> Known:
     starts, values = source.sparse(side.rows)
     check(side.argument in ORDERS and len(starts) and starts[0] == 0, "run")
-    column = Known(np.empty(side.rows + 1, np.int64), np.zeros(side.rows + 1, np.int64))
+    column = Known.without_errors(np.empty(side.rows + 1, np.int64))
     _fill(column.index, np.append(starts, side.rows), values, side.argument)
     return column
 
