@@ -30,20 +30,22 @@ def with_details(reader: Reader, info: Info) -> Info:
 
 def _detailed(reader: Reader, entry: Entry, info: EntryInfo) -> EntryInfo:
     if isinstance(entry, Frame):
-        cloud = read_preamble(Parts(*entry.preamble).header)[0]
+        # A small file that was alone in its stream has no box. Format 1 has neither a box nor a reading.
+        unbounded = entry.reading is not None and not entry.bounds and len(entry.tiles) == 1
+        cloud = _decoded(reader, entry) if unbounded else read_preamble(Parts(*entry.preamble).header)[0]
     elif isinstance(entry, File) and sum(chunk.original_size for chunk in entry.chunks) <= MAX_STORED_BYTES:
-        cloud = _stored(reader, entry)
+        cloud = _decoded(reader, entry)
     else:
         return info
     plain = files.plain(cloud)
     finite = plain.positions[np.isfinite(plain.positions).all(axis=1)].astype(float)
-    if len(finite) and not info.bounds and entry.reading is not None:  # Format 1 gives none.
+    if len(finite) and not info.bounds and entry.reading is not None:
         low, high = finite.min(axis=0).tolist(), finite.max(axis=0).tolist()
         info = replace(info, bounds=(tuple(low), tuple(high)))
     return replace(info, attributes=tuple(plain.attributes), crs=crs.describe(cloud))
 
 
-def _stored(reader: Reader, entry: File) -> Cloud:
+def _decoded(reader: Reader, entry: Entry) -> Cloud:
     from hybridinr_jax.jobs.decoder import Decoder  # which loads Numba
 
     with Workers(Runtime(threads=1)) as workers:

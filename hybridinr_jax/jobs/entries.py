@@ -21,10 +21,11 @@ from hybridinr_jax.jobs.journal import Coded
 from hybridinr_jax.jobs.prepare import Prepared, may_store
 from hybridinr_jax.jobs.sources import FileSource
 from hybridinr_jax.jobs.tiles import Network
-from hybridinr_jax.packing.types import Counted, Mode, Tile
+from hybridinr_jax.packing.types import Box, Counted, Mode, Tile
 
 ZSTD_LEVEL = 12
 MAX_PHRASES = 200
+SMALL_BYTES = 4096
 SENSOR_REACH = 128  # records. A fit is then written again, so that one damaged copy loses few frames.
 _COUNTED = re.compile(r"(\d[\d,]{0,30}) (duplicate point|non-finite point|other file)s?")
 Sized = TypeVar("Sized", bytes, int)
@@ -71,7 +72,7 @@ class EntryWriter:
             self.frames += prepared.points is not None
             self.unread += prepared.points is None and bool(prepared.remark)
             if not isinstance(source, FileSource) or (
-                prepared.packed and not self._grows(prepared, payloads)
+                prepared.packed and not self._grows(source, prepared, payloads)
             ):
                 self._write_frame(prepared, payloads)
             elif prepared.remark or not self._mode.geometry_only:
@@ -103,8 +104,16 @@ class EntryWriter:
         count, what = loss if isinstance(loss, Counted) else (0, loss)
         self._discarded[what, isinstance(loss, Counted)] += count
 
-    def _grows(self, prepared: Prepared, payloads: Payloads) -> bool:
+    def _grows(self, source: FileSource, prepared: Prepared, payloads: Payloads) -> bool:
         """Is the file itself smaller than its coded form and its share of the enhancement?"""
+        if not may_store(self._mode):
+            return False
+        stored = source.size
+        if stored <= SMALL_BYTES:  # Zstandard may win where a header outweighs the points, and costs nothing.
+            stored = len(_compressed(source.read())[1])
+        return self._coded_bytes(prepared, payloads) >= stored
+
+    def _coded_bytes(self, prepared: Prepared, payloads: Payloads) -> float:
         assert prepared.packed
         size: float = sum(
             len(part)
@@ -113,17 +122,26 @@ class EntryWriter:
         )
         for shared, payload in chain.from_iterable(payloads):
             size += len(payload) + len(shared.network.enhancement) / shared.users
-        return may_store(self._mode) and size >= prepared.source.size
+        return size
+
+    def _box(self, box: Box | None, prepared: Prepared, size: float) -> bytes | None:
+        """A small file that is alone in its stream has none, which would add over 0.5% and spare no time."""
+        data = boxes.pack(box)
+        alone = self._writer.single and prepared.reading is not None and len(prepared.tiles) == 1
+        return None if data and alone and size < 200 * len(data) else data
 
     def _write_frame(self, prepared: Prepared, payloads: Payloads) -> None:
         assert prepared.packed
         refiners = [[self._refiner(shared) for shared, _ in own] for own in payloads]
         sensor = self._sensor(prepared.packed.preamble.positions)
-        number, each = (
-            self._writer.number,
-            zip(prepared.tiles, payloads, refiners, prepared.cells_checks, strict=True),
-        )
-        tiles = [self._write_tile(tile, [data for _, data in own], *rest) for tile, own, *rest in each]
+        number, size = self._writer.number, self._coded_bytes(prepared, payloads)
+        each = zip(prepared.tiles, payloads, refiners, prepared.cells_checks, strict=True)
+        tiles = [
+            self._write_tile(
+                tile, [data for _, data in own], used, check, self._box(tile.box, prepared, size)
+            )
+            for tile, own, used, check in each
+        ]
         source, preamble = prepared.source, _trimmed(prepared.packed.preamble._replace(positions=b""))
         stat = None if self._mode.geometry_only else source.stat
         checks, back = (prepared.cloud_check, prepared.file_check), 0 if sensor is None else number - sensor
@@ -145,7 +163,7 @@ class EntryWriter:
             self._discard(phrase)
 
     def _write_tile(
-        self, tile: Tile, payloads: list[bytes], refiners: list[int], check: int
+        self, tile: Tile, payloads: list[bytes], refiners: list[int], check: int, box: bytes | None
     ) -> records.TileBlob:
         blob, backs = b"".join((*tile.parts, *payloads)), [self._writer.number - own for own in refiners]
         self._writer.write_blob(blob)
@@ -154,7 +172,7 @@ class EntryWriter:
             records.ValuePayload(len(payloads[at]), backs[at], values_check(offered.values.columns))
             for at, offered in enumerate(tile.offered, bool(tile.octree))
         )
-        sizes, box = _trimmed([len(part) for part in tile.parts]), boxes.pack(tile.box)
+        sizes = _trimmed([len(part) for part in tile.parts])
         return records.TileBlob(
             len(blob), records.checksum(blob), sizes, back, cells, check, tile.rows - cells, box, values
         )
@@ -189,7 +207,8 @@ class EntryWriter:
             return records.Link(*identity, source.link_target())
         digest = xxhash.xxh3_64()
         chunks = tuple(self._write_chunks(source.chunks(), digest))
-        box = boxes.pack(boxes.union(tile.box for tile in prepared.tiles))
+        bounds = boxes.union(tile.box for tile in prepared.tiles)
+        box = self._box(bounds, prepared, sum(chunk.size for chunk in chunks))
         return records.File(
             *identity, chunks, records.finish(digest), prepared.points, box, prepared.reading, prepared.remark
         )

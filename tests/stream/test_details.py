@@ -72,3 +72,10 @@ def test_format_1_has_attributes_but_no_bounds():
 def test_a_box_takes_the_fewest_bytes_that_hold_it(value, size):
     box = (0.0, 1.0, float(value)), (2.0, 3.0, 4.0)
     assert (len(boxes.pack(box)), boxes.unpack(boxes.pack(box))) == (size, box)
+
+
+def test_only_a_small_file_that_is_alone_goes_without_its_box(tmp_path):
+    path = samples.write(tmp_path / "in" / "a.ply", samples.terrain(20))
+    alone, among = (hpc.encode(given, **FAST) for given in (path, path.parent))
+    assert alone.entries[0].bounds is None and not alone.entries[0].stored_as_bytes
+    assert hpc.info(alone.output).entries[0].bounds == among.entries[0].bounds is not None
