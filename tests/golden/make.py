@@ -12,6 +12,7 @@ from unittest import mock
 
 import numpy as np
 from clouds import comb, depth_frame, lattice, surface, sweep, terrain_model
+from packing import clouds as packed
 from sample_files import copc, las, npy, pcd, ply, rows, xyz
 from stream import samples
 
@@ -137,6 +138,13 @@ def by_position(points):
     return points[np.lexsort(points.T)].astype("f4")
 
 
+def quick_methods():
+    """Between them the frames use every quick method. The voxels are let off the size that theirs needs."""
+    frames = [packed.firings(3000), packed.slanted(1500), packed.sweep(800), packed.painted(12)]
+    with mock.patch("hybridinr_jax.packing.planner._QUICK_ROWS", 0):
+        return hpc.compress(frames, preset="fast", time_budget=0)
+
+
 def files_digest(folder):
     """Of each file's name and bytes, except where another library's compressor writes those."""
     paths = sorted(path for path in folder.iterdir() if path.name != "compressed.pcd")
@@ -162,6 +170,7 @@ def recipes(scratch):
     yield "lanes", lambda: hpc.compress(samples.terrain(300), models=["dense-prior"], time_budget=0)
     yield "embedded-model", lambda: hpc.compress(samples.terrain(20), models=[own])
     quick = {"preset": "fast", "time_budget": 0}
+    yield "quick-methods", quick_methods
     yield "tiles", lambda: several_tiles(**quick)
     yield "tiles-geometry-only", lambda: several_tiles(geometry_only=True, **quick)
     yield "layouts", lambda: from_files(folder_of(scratch / "layouts", layouts()), **quick)

@@ -12,6 +12,7 @@ from stream.forge import Parsed
 import hybridinr_jax as hpc
 from hybridinr_jax.configs import presets
 from hybridinr_jax.format import records
+from hybridinr_jax.packing.columns import KnownColumns, Method
 from hybridinr_jax.signals import model
 from hybridinr_jax.signals.occupancy import octree
 from hybridinr_jax.signals.occupancy.payload import Payload
@@ -100,3 +101,10 @@ def test_the_plain_decoder_agrees(name):
         else:
             columns = frame.positions, *frame.attributes.values()
             assert container.check(b"".join(column.tobytes() for column in columns)) == entry.cloud_check
+
+
+def test_a_stream_holds_every_quick_method(monkeypatch):
+    used, side = set(), KnownColumns.side_information
+    monkeypatch.setattr(KnownColumns, "side_information", lambda *own: used.add(own[-1].method) or side(*own))
+    hpc.verify(stream("quick-methods"))
+    assert used == set(range(Method.ADJACENT, Method.INDICES + 1))

@@ -95,7 +95,8 @@ class Chooser:
         keys = [key for key in self._keys if key in table.known][:_KEYS]
         if exact := next(exact_plans(table, quantised, keys), None):
             return exact
-        known, bits = Known.of(quantised.index), {}
+        known = Known.of(quantised.index)
+        bits: dict[Plan, float] = {}
         for method, plan, price in self._candidates(column, keys):
             if not bits or price < min(bits.values()):
                 bits[plan] = method.estimate(known, table.side_information(column, plan)) + price

@@ -105,7 +105,7 @@ def _real(index: int, width: int) -> float:
 
 
 @inlined
-def _nearest(real: float, width: int) -> int:
+def _nearest(real: float, width: int) -> np.int64:
     """The ordered bits of the nearest float."""
     if width == 4:
         bits32 = np.int64(np.float32(real).view(np.int32))

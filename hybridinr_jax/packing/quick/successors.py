@@ -94,4 +94,4 @@ def _code_rows(column: tuple, runs: tuple, span: tuple, memory: tuple, coded: tu
                 outcome << ERROR_BITS,
                 plus(low, value),
             )
-            last, repeated = value, np.int64(value == last)  # Dual returns repeat each beam.
+            last, repeated = value, int(value == last)  # Dual returns repeat each beam.
