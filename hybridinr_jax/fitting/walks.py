@@ -20,8 +20,8 @@ class Walks:
         self._room, self._lock, self._walks = room, Lock(), list[list[Level]]()
 
     def start(self) -> list[Level]:
-        self._walks.append(known := [])
-        return known
+        self._walks.append([])
+        return self._walks[-1]
 
     def admits(self, level: Level) -> bool:
         with self._lock:

@@ -101,7 +101,7 @@ class Camera:
     def resolves(self, points: np.ndarray) -> bool:
         """Are its pixels coarser than the grid at most of these points? Finer ones would fit any cloud."""
         depths = points[:, self._depth_axis].astype(np.float64) - (self.apex or (0, 0, 0))[self._depth_axis]
-        return 2 * np.count_nonzero(np.abs(depths * self.rows.pitch) >= self.rounding.spacing) >= len(points)
+        return bool(2 * (np.abs(depths * self.rows.pitch) >= self.rounding.spacing).sum() >= len(points))
 
     def raster(self, row: np.ndarray, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return row, column
