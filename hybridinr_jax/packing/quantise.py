@@ -11,6 +11,7 @@ from hybridinr_jax.packing.grid import Grid, bits_of, is_constant, ordered_bits
 # How often values on no grid must recur to be coded by rank. Ranks distort space, so axes need more.
 AXIS_REPEATS, ATTRIBUTE_REPEATS = 32, 4
 _SAMPLE = 512
+_QUICK_SAMPLE = 4096
 _WIDE_GAP = 64
 
 
@@ -64,6 +65,25 @@ def quantise(values: np.ndarray, repeats: int, step: float | None = None) -> Qua
     if len(distinct) and not grid.binary and values.dtype.kind == "f":
         grid = _with_table(grid, distinct, places, len(values))
     return Quantised(grid, _index(grid, values), values)
+
+
+@np.errstate(all="ignore")
+def quantise_quickly(values: np.ndarray, repeats: int, step: float | None = None) -> Quantised:
+    """As `quantise`, but from a sample alone where that leaves no need for a table of the distinct values."""
+    if values.itemsize > 2 and len(values) > 4 * _QUICK_SAMPLE and not is_constant(values):
+        # Runs of rows, as only close values show a fine grid.
+        starts = spaced_rows(len(values) - 16, _QUICK_SAMPLE // 16)
+        sample = quantise(values[(starts[:, None] + np.arange(16)).ravel()], repeats, step)
+        grid, distinct = sample.grid, distinct_values(sample.index)
+        is_varied = (
+            4 * len(distinct) > _QUICK_SAMPLE or np.median(np.diff(distinct, append=distinct[-1] + 1)) == 1
+        )
+        if grid.binary and is_varied:
+            return without_raw_bits(Quantised(grid, sample.index, values))
+        near = grid.widened(grid.values(sample.index, values.dtype))
+        if is_varied and not len(grid.table) and np.array_equal(near, sample.values):
+            return Quantised(grid, _index(grid, values), values)
+    return quantise(values, repeats, step)
 
 
 @np.errstate(all="ignore")
@@ -154,8 +174,11 @@ def _families(
     """Candidates, likeliest first. A family's members differ only in how they round."""
     if step:
         yield [Grid(step)]
+    finest = np.median(np.spacing(np.abs(sample).astype(np.float32 if binary.narrow else distinct.dtype)))
     for digits in range(16):
         power = float(10**digits)
+        if power * finest > 64:  # A grid far finer than the floats is no grid.
+            break
         whole = np.rint(sample * power)
         if np.mean(np.abs(sample * power - whole) < 0.2 + np.abs(whole) * 2.0**-23) >= 0.98:
             whole = whole[np.abs(whole) < 2.0**53].astype(np.int64)

@@ -15,7 +15,13 @@ from hybridinr_jax.packing.listing import pack_list, plain_list, plan_list, unpa
 from hybridinr_jax.packing.offers import with_networks
 from hybridinr_jax.packing.order import looks_sorted, read_order, write_order
 from hybridinr_jax.packing.planner import Planner, write_quickly
-from hybridinr_jax.packing.quantise import ATTRIBUTE_REPEATS, AXIS_REPEATS, Quantised, quantise
+from hybridinr_jax.packing.quantise import (
+    ATTRIBUTE_REPEATS,
+    AXIS_REPEATS,
+    Quantised,
+    quantise,
+    quantise_quickly,
+)
 from hybridinr_jax.packing.quick.choosing import FEW_ROWS, Chooser
 from hybridinr_jax.packing.rows import (
     often_repeats,
@@ -77,7 +83,7 @@ def pack_tile(cloud: Cloud, mode: Mode, effort: Effort) -> Tile:
         spatial = _as_cells(cloud, cells, mode)
         if spatial.needs_no_trial:
             names = [name for name, _ in to_columns(cloud)]
-            return _with_attributes(spatial, names, quantised_attributes(cloud), effort)
+            return _with_attributes(spatial, names, quantised_attributes(cloud, effort), effort)
         if not (spatial.is_sorted or mode.geometry_only):
             spatial = None  # A coarser grid may do better.
     if mode.geometry_only and not (spatial and spatial.tree.points == len(cloud)):
@@ -99,8 +105,9 @@ def distinct_positions(cloud: Cloud) -> Cloud:
     return replace(cloud, positions=positions[np.sort(rows[first])])
 
 
-def quantised_attributes(cloud: Cloud) -> list[Quantised]:
-    return [quantise(np.array(column), ATTRIBUTE_REPEATS) for _, column in to_columns(cloud)[AXES:]]
+def quantised_attributes(cloud: Cloud, effort: Effort) -> list[Quantised]:
+    search = quantise_quickly if effort.quick else quantise
+    return [search(np.array(column), ATTRIBUTE_REPEATS) for _, column in to_columns(cloud)[AXES:]]
 
 
 def _as_cells(cloud: Cloud, cells: np.ndarray, mode: Mode) -> _Spatial:
@@ -150,9 +157,15 @@ def _ordering(
 
 def _smallest(cloud: Cloud, mode: Mode, effort: Effort, spatial: _Spatial | None = None) -> Tile:
     names, values = zip(*to_columns(cloud), strict=True)
-    axes = [quantise(np.array(axis), AXIS_REPEATS, mode.step) for axis in values[:AXES]]
-    attributes, on_grid = quantised_attributes(cloud), not any(axis.grid.binary for axis in axes)
     hurried = effort.quick and not mode.any_order
+    axes = [
+        (quantise_quickly if hurried else quantise)(np.array(axis), AXIS_REPEATS, mode.step)
+        for axis in values[:AXES]
+    ]
+    attributes, on_grid = (
+        quantised_attributes(cloud, effort),
+        not any(axis.grid.binary or axis.grid.ordered for axis in axes),
+    )
     if hurried and not (spatial or (on_grid and may_suit_octree([axis.index for axis in axes]))):
         return pack_list(names, axes + attributes, mode, effort)
     spatial = spatial or _on_grids(axes, mode, bool(attributes))

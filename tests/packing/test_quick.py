@@ -128,6 +128,17 @@ def test_the_quick_methods_stay_near_the_model(cloud):
     assert bits_a_point(pack(cloud, Mode(), effort=QUICK)) < 1.35 * bits_a_point(pack(cloud, Mode()))
 
 
+@pytest.mark.parametrize("step", [1, 0.001, 257, None], ids=["whole", "decimal", "coarse", "none"])
+def test_a_sample_finds_the_grid_and_what_it_misses_comes_back(step):
+    random = np.random.default_rng(0)
+    walk = np.cumsum(random.integers(-9, 10, (20_000, 3)), axis=0)
+    positions = (walk * step if step else walk + random.random(walk.shape)).astype("f8")
+    positions[[5, 9999], 1] = np.nan, np.pi
+    packed = pack(Cloud(positions), Mode(), effort=QUICK)
+    assert contents(unpacked(packed)) == contents(Cloud(positions))
+    assert step is None or bits_a_point(packed) < 3 * np.log2(19) + 1
+
+
 def test_only_dense_or_sorted_clouds_get_an_octree_in_a_hurry():
     cells = clouds.shell(12)
     kinds = cells, cells * 0.25 - 3, cells[:200], clouds.scattered(3000)

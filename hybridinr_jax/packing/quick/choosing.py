@@ -18,7 +18,7 @@ FEW_ROWS = 256  # With fewer, the fields of a quick method cost about what it sa
 _RARE = 1 / 24  # Runs suit a column in which at most this share of the rows starts one.
 _LONGEST_LAG = 2100  # Images and organised sweeps are up to 2,048 points wide.
 _LOOP_PRICE = 0.7  # A method with a loop of its own decodes three times as slowly as pcodec alone.
-_KEY_PRICE = 0.25  # The loop is quicker on a firing order, which it seldom mispredicts.
+_KEY_PRICE = 0.25  # The loops are quicker on beams and ticks, which they seldom mispredict.
 _KEYS = 2  # that are tried
 _FEW_CATEGORIES = 16  # With more distinct values in a sample, an attribute is taken for a measurement.
 
@@ -108,11 +108,11 @@ class Chooser:
     def _candidates(self, column: int, keys: Sequence[int]) -> Iterator[tuple[ModuleType, Plan, float]]:
         """Methods, their plans, and the bits a row that each must save to be worth its time."""
         first_key, guides = keys[0] if keys else NONE, self._guides
+        price = _KEY_PRICE if column in self._keys else _LOOP_PRICE
         yield indices, Plan(Method.INDICES), 0
         if column in self._clocks:
-            yield clocks, clock_plan(self._columns[column], first_key), _LOOP_PRICE
+            yield clocks, clock_plan(self._columns[column], first_key), price
         elif self._is_categories(column):
-            price = _KEY_PRICE if column in self._keys else _LOOP_PRICE
             yield successors, Plan(Method.SUCCESSOR, key=first_key), price
             return
         if column < AXES and guides[0] != NONE and not self._measured:

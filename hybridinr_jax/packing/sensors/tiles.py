@@ -28,7 +28,7 @@ def pack_measured(cloud: Cloud, sensor: Sensor, mode: Mode, effort: Effort) -> T
     names = [*sensor.names, *(name for name, _ in to_columns(take(cloud, slice(0)))[AXES:])]
     measured = [Quantised(Grid(), column.astype(np.int64), column) for column in columns]
     tile, out = (
-        pack_list(names, measured + quantised_attributes(cloud), mode, effort, sensor.raster),
+        pack_list(names, measured + quantised_attributes(cloud, effort), mode, effort, sensor.raster),
         Writer(),
     )
     out.blob(write_rest(sensor, columns, notes, cloud.positions))
