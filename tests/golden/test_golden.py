@@ -95,7 +95,7 @@ def test_the_plain_decoder_agrees(name):
     assert frames or hpc.info(stream(name)).parts.stored
     for entry in frames:
         tiles = [(tile.cells if len(tile.cells) else None, vars(tile.parts).values()) for tile in entry.tiles]
-        frame = packing.decode(entry.head.header, tiles, entry.head.positions)
+        frame = packing.decode(entry.preamble.header, tiles, entry.preamble.positions)
         if entry.cloud_check is None:
             assert np.array_equal(frame.positions, by_name[entry.name.decode()].positions)
         else:

@@ -21,17 +21,17 @@ from hybridinr_jax.packing.side_information import Known, SideInformation
 from hybridinr_jax.packing.types import Mode, Parts
 from hybridinr_jax.packing.wire import Reader, Writer
 
-# Each example as version 1 packed it: its head, tiles, rows and checksum. Never rewritten.
+# Each example as version 1 packed it: its preamble, tiles, rows and checksum. Never rewritten.
 GOLDEN = msgpack.decode(Path(__file__).with_name("golden.msgpack").read_bytes())
 
 
 def golden(name):
-    head, tiles, rows, _ = GOLDEN[name]
-    return head, [(cells and np.array(cells, np.uint32), Parts(*parts)) for cells, parts in tiles], rows
+    preamble, tiles, rows, _ = GOLDEN[name]
+    return preamble, [(cells and np.array(cells, np.uint32), Parts(*parts)) for cells, parts in tiles], rows
 
 
-def assert_reference_agrees(head, tiles, rows):
-    cloud, plain = unpack(Parts(head), tiles, rows), reference.decode(head, tiles)
+def assert_reference_agrees(preamble, tiles, rows):
+    cloud, plain = unpack(Parts(preamble), tiles, rows), reference.decode(preamble, tiles)
     assert contents(plain) == contents(cloud)
     assert plain[2:] == (
         cloud.scale,
@@ -56,8 +56,8 @@ def test_the_golden_bytes_use_every_method_and_memory(monkeypatch):
         return side(table, column, plan)
 
     monkeypatch.setattr(columns.KnownColumns, "side_information", spy)
-    for head, tiles, rows in map(golden, GOLDEN):
-        unpack(Parts(head), tiles, rows)
+    for preamble, tiles, rows in map(golden, GOLDEN):
+        unpack(Parts(preamble), tiles, rows)
     assert tuple(map(set, zip(*used, strict=True))) == ({3, 4, 5, 6}, {0, 1, 2, 3})
 
 
@@ -107,7 +107,7 @@ def damaged(data, random):
 def test_damage_gives_a_codec_error_or_some_cloud(name):
     random, refused = np.random.default_rng(0), 0
     for _ in range(100):
-        head, tiles, rows = golden(name)
+        preamble, tiles, rows = golden(name)
         if tiles and random.random() < 0.8:
             cells, parts = tiles[at := random.integers(len(tiles))]
             part = random.choice(
@@ -115,9 +115,9 @@ def test_damage_gives_a_codec_error_or_some_cloud(name):
             )
             tiles[at] = cells, parts._replace(**{part: damaged(getattr(parts, part), random)})
         else:
-            head = damaged(head, random)
+            preamble = damaged(preamble, random)
         try:
-            cloud = unpack(Parts(head), tiles, rows)
+            cloud = unpack(Parts(preamble), tiles, rows)
         except CodecError:
             refused += 1
         else:
@@ -126,10 +126,10 @@ def test_damage_gives_a_codec_error_or_some_cloud(name):
 
 
 def test_claims_past_the_limits_are_refused():
-    head, rows, layout = pack(Cloud(np.zeros((1, 3))), Mode()).preamble, Writer(), Writer()
+    preamble, rows, layout = pack(Cloud(np.zeros((1, 3))), Mode()).preamble, Writer(), Writer()
     rows.count(2**20 + 1)
     with pytest.raises(CodecError, match="damaged"):
-        unpack(head, [(None, Parts(bytes(rows) + b"\0", b"\0\0" * 3))], 2**20 + 1)
+        unpack(preamble, [(None, Parts(bytes(rows) + b"\0", b"\0\0" * 3))], 2**20 + 1)
     layout.count(2**32)
     layout.blob(b"\x28\xb5\x2f\xfd")
     with pytest.raises(CodecError, match="damaged"):

@@ -48,7 +48,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Frame(Entry):
-    head: Parts
+    preamble: Parts
     tiles: list[Tile]
     cloud_check: int | None
     file_check: int | None
@@ -157,11 +157,11 @@ def refined_model(records, number):
 
 
 def read_frame(record, records):
-    name, stat, head, rows, cloud_check, file_check, *rest = record.fields
-    head = Parts(*head)
+    name, stat, preamble, rows, cloud_check, file_check, *rest = record.fields
+    preamble = Parts(*preamble)
     if rest and rest[0]:
         assert records[record.number - rest[0]].type == SENSOR_FIT
-        head = Parts(head.header, *records[record.number - rest[0]].fields)
+        preamble = Parts(preamble.header, *records[record.number - rest[0]].fields)
     tiles = []
     for blob, (part_sizes, refiner, count, cells_check, extra_rows, box) in checked_blobs(record, rows):
         *parts, payload = cut(blob, part_sizes)
@@ -173,7 +173,7 @@ def read_frame(record, records):
             assert not payload and cells_check == 0
         assert len(cells) == count
         tiles.append(Tile(Parts(*parts), cells, count + extra_rows, read_box(box)))
-    return Frame(name, read_stat(stat), head, tiles, cloud_check, file_check)
+    return Frame(name, read_stat(stat), preamble, tiles, cloud_check, file_check)
 
 
 def read_file(record):

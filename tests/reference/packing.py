@@ -74,9 +74,9 @@ class Fields(io.BytesIO):
         return model(self.blob(), chain(count, 1), 0, nothing, [nothing] * 3, None).index[:-1]
 
 
-def decode(head, tiles, fit=b""):
-    """`head` and `fit` are the head's first two parts. A tile is its cells, or None, and its four parts."""
-    source = Fields(head)
+def decode(header, tiles, fit=b""):
+    """`header` and `fit` are the preamble's first parts. A tile is its cells, or None, and its four parts."""
+    source = Fields(header)
     (flags,) = source.read(1)
     transform = [source.real() for _ in range(6)] if flags & 32 else [1.0] * 3 + [0.0] * 3
     names, attributes = Fields(source.squeezed() if flags & 128 else b""), []

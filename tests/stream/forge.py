@@ -112,13 +112,15 @@ def _table(data, tag):
 def _frame_pieces(parsed, frame, blobs):
     empty, *flags = read_preamble(frame.preamble[0])
 
-    def with_head(head):
-        return _with(parsed, frame, "preamble", (head, *frame.preamble[1:]))
+    def with_preamble(preamble):
+        return _with(parsed, frame, "preamble", (preamble, *frame.preamble[1:]))
 
     def with_layout(layout):
-        return with_head(write_preamble(replace(empty, layout=replace(empty.layout, data=layout)), *flags))
+        return with_preamble(
+            write_preamble(replace(empty, layout=replace(empty.layout, data=layout)), *flags)
+        )
 
-    yield Piece("head", frame.preamble[0], with_head)
+    yield Piece("preamble", frame.preamble[0], with_preamble)
     yield Piece("layout", empty.layout.data, with_layout)
     (tile,), (blob,) = frame.tiles, blobs
     ends = np.cumsum([0, *tile.part_sizes])

@@ -155,7 +155,7 @@ def test_parsers_survive_mutations_that_no_checksum_stops(tmp_path):
         for piece in filter(lambda piece: piece.data, pieces * 2):
             kinds.add(piece.kind)
             forge.exercise(piece.stream_with(damage.flipped_bit(piece.data, None, rng)))
-    assert kinds >= {"index", "record", "head", "layout", "packing", "geometry", "model", "enhancement"}
+    assert kinds >= {"index", "record", "preamble", "layout", "packing", "geometry", "model", "enhancement"}
 
 
 def test_a_stored_las_header_with_an_unknown_point_format_is_refused(tmp_path):
