@@ -36,6 +36,7 @@ from hybridinr_jax.packing.wire import Reader, Writer, check
 T = TypeVar("T")
 R = TypeVar("R")
 _NO_PLACES = np.empty(0, np.int64)
+_CLOSE = 8  # rows of a frame for each one of a tile
 _TILES_AT_ONCE = 3  # Each takes hundreds of megabytes, so many cores must not mean many tiles.
 
 
@@ -152,11 +153,22 @@ def _joined(empty: Cloud, pieces: Iterable[tuple[Cloud, np.ndarray]], count: int
         if len(piece) == count and not placed:
             whole = piece
         elif len(piece):
-            whole.positions[rows] = piece.positions
-            for name, column in piece.attributes.items():
-                whole.attributes[name][rows] = column
+            _put(whole, rows, piece)
     check(filled == count and seen.all(), "number of points")
     return whole
+
+
+def _put(whole: Cloud, rows: np.ndarray | slice, piece: Cloud) -> None:
+    """`rows` increase. Where they lie close together, a mask is far quicker, as it copies whole runs."""
+    window = slice(None)
+    if not isinstance(rows, slice) and rows[-1] - rows[0] < _CLOSE * len(rows):
+        window, mask = slice(rows[0], rows[-1] + 1), np.zeros(rows[-1] + 1 - rows[0], bool)
+        mask[rows - rows[0]] = True
+        rows = mask
+    point = f"V{3 * whole.positions.itemsize}"
+    whole.positions.view(point)[window, 0][rows] = np.ascontiguousarray(piece.positions).view(point)[:, 0]
+    for name, column in piece.attributes.items():
+        whole.attributes[name][window][rows] = column
 
 
 def _unpack_rows(

@@ -49,7 +49,7 @@ def adjacent(source, argument, references, guides):
         guided, own, doubt = 2 * abs(g0) + abs(g1), sum(abs(e[row]) for row in rows), abs(fraction) > 4
         if argument:
             spread = max(v[row] for row in rows) - min(v[row] for row in rows)
-            residual = residual_of(400 * doubt + 20 * size(guided) + size(own + 32 * spread))
+            residual = residual_of(400 * doubt + 20 * size(guided) + size(own + 8 * spread))
         else:
             residual = next(groups[2 * size(guided + own) + doubt])
         v[i] = short(base + step + (-residual if fraction < 0 else residual))

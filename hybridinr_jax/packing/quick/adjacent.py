@@ -93,7 +93,7 @@ def write(out: Writer, column: Known, side: SideInformation) -> None:
         _run(column, side, weights, residuals)
     for weight in weights.tolist():
         out.integer(weight)
-    residuals.write(out, CONTEXTS, kinds=2, sampled=1 << 18)
+    residuals.write(out, CONTEXTS, kinds=2, thorough=True)
 
 
 def read(source: Reader, side: SideInformation) -> Known:
@@ -139,7 +139,7 @@ def _code_rows(values: np.ndarray, errors: np.ndarray, sides: tuple, fitted: boo
         sign, guides = 1 | (fraction >> 63), 2 * abs(first[i]) + abs(second[i])
         doubtful = np.int64(abs(fraction) > ERROR_ONE // 4)
         if fitted:
-            activity += 2 * ERROR_ONE * (highest - lowest)
+            activity += ERROR_ONE // 2 * (highest - lowest)
             context = (LEVELS * doubtful + _level(guides)) * LEVELS + _level(activity)
         else:
             context = 2 * _level(activity + guides) + doubtful

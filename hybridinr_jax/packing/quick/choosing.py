@@ -19,6 +19,7 @@ _RARE = 1 / 24  # Runs suit a column in which at most this share of the rows sta
 _LONGEST_LAG = 2100  # Images and organised sweeps are up to 2,048 points wide.
 _LOOP_PRICE = 0.7  # A method with a loop of its own decodes three times as slowly as pcodec alone.
 _KEY_PRICE = 0.25  # The loops are quicker on beams and ticks, which they seldom mispredict.
+_AXIS_SHARE = 0.1  # An axis need save no more than this share of its bits.
 _KEYS = 2  # that are tried
 _FEW_CATEGORIES = 16  # With more distinct values in a sample, an attribute is taken for a measurement.
 
@@ -98,6 +99,8 @@ class Chooser:
         known = Known.of(quantised.index)
         bits: dict[Plan, float] = {}
         for method, plan, price in self._candidates(column, keys):
+            if bits and column < AXES:  # Finely spaced points take few bits, and LAZ is not far behind.
+                price = min(price, max(_AXIS_SHARE * bits[Plan(Method.INDICES)], _KEY_PRICE))
             if not bits or price < min(bits.values()):
                 bits[plan] = method.estimate(known, table.side_information(column, plan)) + price
         best = min(bits, key=bits.__getitem__)

@@ -113,14 +113,15 @@ class Residuals:
     def check_used(self) -> None:
         check(np.array_equal(self.cursors, self.ends), "column")
 
-    def write(self, out: Writer, contexts: int, kinds: int = 1, sampled: int = _SAMPLE) -> None:
-        """Of so many `contexts`, those share a group whose residuals are alike in size in `sampled` rows.
+    def write(self, out: Writer, contexts: int, kinds: int = 1, thorough: bool = False) -> None:
+        """Of so many `contexts`, those share a group whose residuals are alike in size, finely if `thorough`.
 
         The contexts fall into `kinds` equal ranges, whose small residuals differ in shape and so stay apart.
         """
         rows = len(self.values)
-        sample = spaced_rows(rows, sampled)
-        groups = _group(_levels(self.values[sample]), self.contexts[sample], contexts, kinds, rows)
+        sample = spaced_rows(rows, 16 * _SAMPLE if thorough else _SAMPLE)
+        fineness = 1.2 if thorough else 0.8  # groups for each level
+        groups = _group(_levels(self.values[sample]), self.contexts[sample], contexts, kinds, rows, fineness)
         out.count(count := int(groups.max()) + 1)
         if count > 1:
             out.squeezed(groups.tobytes(), 3)
@@ -142,12 +143,14 @@ def _levels(residuals: np.ndarray) -> np.ndarray:
     return ((np.abs(residuals.astype(np.float32)) + 1).view(np.int32) >> 22) - 254
 
 
-def _group(levels: np.ndarray, contexts: np.ndarray, count: int, kinds: int, rows: int) -> np.ndarray:
+def _group(
+    levels: np.ndarray, contexts: np.ndarray, count: int, kinds: int, rows: int, fineness: float
+) -> np.ndarray:
     """The group (uint8) of each of `count` contexts, from a sample of a column of so many `rows`."""
     seen = np.bincount(contexts, minlength=count)
     means = np.bincount(contexts, levels, count) / seen.clip(1)
     # Where most residuals are zero, it is the share of the others that matters, on a scale of ratios.
-    classes = (0.8 * means + 0.6 * np.log2(256 * means + 1)).astype(np.int64)
+    classes = (fineness * means + 0.6 * np.log2(256 * means + 1)).astype(np.int64)
     classes = kinds * classes + (means < _SHAPELY) * (np.arange(count) * kinds // count)
     groups, group, members = [], 0, 0.0
     for size in np.bincount(classes, seen).tolist():
