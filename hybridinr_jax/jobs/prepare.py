@@ -16,7 +16,7 @@ from hybridinr_jax.jobs.readings import Readings
 from hybridinr_jax.jobs.sources import CloudSource, FileSource, Source
 from hybridinr_jax.packing.discarding import keeps_order
 from hybridinr_jax.packing.frame import unpack
-from hybridinr_jax.packing.types import Counted, Mode, Packed, Tile
+from hybridinr_jax.packing.types import POINT_ORDER, Counted, Mode, Packed, Tile
 
 Pack = Callable[[Cloud, Mode], Packed]
 
@@ -122,7 +122,10 @@ def _packed(
         whole = cloud_check(unpack(packed.preamble, tiles, count, pool if len(packed.tiles) > 1 else None))
     else:
         whole = None
-    return Prepared(source, len(cloud), packed, checks, whole, file_check, (*packed.discarded, *discarded))
+    lost = [*packed.discarded, *discarded]
+    if POINT_ORDER in lost and not mode.geometry_only and whole == cloud_check(cloud):
+        lost.remove(POINT_ORDER)  # It was free to go, but it was cheapest to keep.
+    return Prepared(source, len(cloud), packed, checks, whole, file_check, tuple(lost))
 
 
 def _cells_check(tile: Tile) -> int:

@@ -21,6 +21,7 @@ from hybridinr_jax.packing.sensors.tiles import pack_measured, unpack_measured
 from hybridinr_jax.packing.split import is_finite, split
 from hybridinr_jax.packing.tile import pack_tile, unpack_tile
 from hybridinr_jax.packing.types import (
+    POINT_ORDER,
     USUAL_EFFORT,
     Box,
     Counted,
@@ -108,7 +109,7 @@ def _discarded(cloud: Cloud, mode: Mode, rows: int, max_error: float) -> tuple[s
         counts = {"duplicate": finite - rows, "non-finite": len(cloud) - finite}
         lost += [Counted(count, f"{kind} point") for kind, count in counts.items() if count]
     if mode.any_order:
-        lost.append("point order")
+        lost.append(POINT_ORDER)
     if max_error:
         lost.append(f"precision finer than {mode.step:g}")
     if cloud.layout.format == "copc" and not mode.geometry_only and max_error:

@@ -24,6 +24,7 @@ _FREE_BITS = 0.02  # A column that a quick method codes in so few bits a row nee
 _SAMPLE_BIAS = (
     0.75  # The model keeps learning, so it takes as little as this share of what a sample suggests.
 )
+_TWIN_SHARE = 0.1  # of the rows: so many more must equal their twin than the row before
 _QUICK_ROWS = 1 << 14  # With fewer, the headers of its arrays cost more than the quick method saves.
 _TOUCHING = 0.9  # The share of rows that must touch an earlier one, for the quick method to do well.
 
@@ -100,6 +101,7 @@ class Planner:
         self.columns, self.table = list(columns), table or KnownColumns(len(columns[0].values))
         self._keys, self._clocks = scanner.key_columns(names), scanner.clock_columns(names)
         self.sample = _sample(self.table.rows)
+        self._last_alike: dict[int, np.ndarray] = {}
         self._traits: dict[tuple[int, Plan], np.ndarray] = {}
         # How far each kind of earlier row usually is. The plain chain needs no second row, hence the half.
         self._chains = {
@@ -147,7 +149,7 @@ class Planner:
             self.columns[column] = regridded
             return self._assume(quick)
         plans = [self._chain, Plan(Method.CHAIN, 1), *[Plan(Method.NEAREST)] * (len(self.table.axes) >= 2)]
-        plans += [Plan(Method.ALIKE, other) for other in self._ranked(column)]
+        plans += [Plan(Method.ALIKE, other) for other in self._twins(column)]
         informed = [self._informed(column, plan) for plan in dict.fromkeys(plans)]
         best = min(
             (self._try(column, replace(plan, memory=m)) for plan in informed for m in (0, 3)), key=_size
@@ -163,15 +165,15 @@ class Planner:
         margin = 1 + min(max(len(self.columns), 10), 100) / 1000
         return self._assume(best if best.size * margin < other.size + worth else other)
 
-    def _ranked(self, column: int) -> list[int]:
-        """An axis with few values, as on a symmetrical shape, whose equal rows often agree in this column."""
-        found = []
-        for axis in self.table.axes if column >= AXES else ():
-            if axis in self.table.known and not self.columns[axis].grid.step:
-                index, before = self.columns[column].index, self.table.referred(Plan(Method.ALIKE, axis))
-                earlier = index[before.rows[self.sample, 0] % self.table.rows]
-                found.append((np.mean(index[self.sample] == earlier), axis))
-        return [axis for share, axis in sorted(found)[-1:] if share > 0.1]
+    def _twins(self, column: int) -> list[int]:
+        """The axis, if any, whose equal rows tend to agree in this attribute, as on a symmetrical shape."""
+        index, shares = self.columns[column].index, {}
+        for axis in (axis for axis in range(AXES) if column >= AXES and axis in self.table.known):
+            if axis not in self._last_alike:
+                self._last_alike[axis] = neighbours.last_alike(self.table.known[axis].index[:-1])[self.sample]
+            shares[axis] = np.mean(index[self.sample] == index[self._last_alike[axis] % self.table.rows])
+        enough = np.mean(index[self.sample] == index[self.sample - 1]) + _TWIN_SHARE
+        return [axis for axis in sorted(shares, key=shares.__getitem__)[-1:] if shares[axis] > enough]
 
     def _by_habit(self, column: int) -> tuple[Choice | None, Quantised]:
         """The best quick method for a column that repeats itself or another, and its form for that."""

@@ -42,6 +42,7 @@ class Effort:
 
 
 USUAL_EFFORT = Effort()
+POINT_ORDER = "point order"  # among what a frame lost
 
 
 class Parts(NamedTuple):
