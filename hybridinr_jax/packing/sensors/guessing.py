@@ -130,7 +130,7 @@ def _unsteady(stance: Scanner, points: np.ndarray, beam: np.ndarray) -> Scanner 
     distance = np.linalg.norm(local, axis=1)
     low, high = lattice.pairs(times, beam, (1,))
     strides = spaced((times[high] - times[low])[np.abs(distance[high] / distance[low] - 1) < 0.05], 1024)
-    step = lattice.step(distance, beam, size_of(local) / 16)
+    strides, step = strides[strides > 1e-6], lattice.step(distance, beam, size_of(local) / 16)
     if len(strides) < 256 or not step:
         return None
     stride = np.sort(strides)[len(strides) // 2]
