@@ -70,6 +70,10 @@ CASES = {
     "moved, with skewed beams": (lambda: rows(moved(scan(offsets=0.03), TIMES)).astype(F), 4),
     "hardly moved": (lambda: rows(moved(scan(), TIMES, 1e-4)).astype(F), 4),
     "rounded and then moved": (lambda: moved_by_azimuth(rows(scan(offsets=0.03).swapaxes(0, 1))), 6),
+    "moved, rounded again and shuffled": (
+        lambda: shuffled(np.rint(1000.0 * moved_by_azimuth(rows(scan(firings=1024)))) + 70001).astype("i4"),
+        2.5,
+    ),
     "a whole image": (lambda: depth_frame().reshape(-1, 3), 1),
     "an image's returns, along x": (lambda: returns(depth_frame())[:, [2, 0, 1]] * F([1, -1, -1]), 1),
     "an image in six digits, shuffled": (lambda: shuffled(printed(returns(depth_frame()), ".6g")), 1.2),

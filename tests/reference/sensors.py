@@ -70,11 +70,12 @@ class Scanner:
         by_tick, middle, divisor = source.count(), source.real(), source.real()
         knots = np.array([[source.real() for _ in range(6)] for _ in range(count)])
         points = single(np.rint(points * divisor) / divisor) if divisor else points
-        time = (tick / self.ticks if by_tick else azimuth(points[:, 0], points[:, 1])) - middle
+        p = points - self.pose[:, 3]
+        time = (tick / self.ticks if by_tick else azimuth(p[:, 0], p[:, 1])) - middle
         place = (time - np.rint(time) + 0.5) * (count - 1)
         k = np.minimum(place, count - 2).astype(int)
         amounts = knots[k] + (place - k)[:, None] * (knots[k + 1] - knots[k])
-        turn, shift, p = amounts[:, :3], amounts[:, 3:], points - self.pose[:, 3]
+        turn, shift = amounts[:, :3], amounts[:, 3:]
         a, b, c = turn.T[:, :, None]
         square = a * a + b * b + c * c
         once, twice = 1 - square * (1 / 6 - square * (1 / 120)), 0.5 - square * (1 / 24 - square * (1 / 720))

@@ -16,10 +16,13 @@ def size_of(points: np.ndarray) -> float:
     return float(np.quantile(np.hypot(x, y), 0.75))
 
 
-def find_beams(points: np.ndarray, size: float, spacing: float, blur: float = 1e-4) -> np.ndarray:
+def find_beams(
+    points: np.ndarray, size: float, spacing: float, blur: float = 1e-4, patience: int = 4
+) -> np.ndarray:
     """Each point's beam, or -1.
 
     The points are in the scanner's frame. They were rounded to `spacing`, and `blur` is in radians.
+    The search ends once `patience` points have been on no cone, or a few more if others were.
     """
     distance = np.hypot(points[:, 0], points[:, 1]) + 1e-30
     # Divided by the distance, a cone's line has the height of its tip as its slope.
@@ -27,7 +30,7 @@ def find_beams(points: np.ndarray, size: float, spacing: float, blur: float = 1e
     slack = blur + 0.7 * spacing * nearness * (1 + np.abs(rise))
     beams, left = np.full(len(points), -1), np.random.default_rng(0).permutation(len(points))
     left, found, failures = left[distance[left] > _NEAREST * size], 0, 0
-    while len(left) >= _LEAST_POINTS and found < MOST_BEAMS and failures < 4 + found // 2:
+    while len(left) >= _LEAST_POINTS and found < MOST_BEAMS and failures < patience + found // 2:
         line = _line_through_first(nearness[left], rise[left], slack[left], _HIGHEST * size)
         if line is None:
             left, failures = left[1:], failures + 1

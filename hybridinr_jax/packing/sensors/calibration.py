@@ -31,7 +31,7 @@ def fit_scanner(points: np.ndarray, rounding: Rounding) -> Scanner | None:
 
 
 def _refined(scanner: Scanner, points: np.ndarray) -> Scanner:
-    sample, is_upright = spaced(points, _SAMPLE), np.array_equal(scanner.pose, np.eye(3, 4))
+    sample, is_upright = spaced(points, _SAMPLE), np.array_equal(scanner.pose[:, :3], np.eye(3))
     scanner = _with_finer_steps(scanner, sample, is_first=True)
     scanner = Misfit(scanner, *located(scanner, sample)).refined()
     if scanner.motion:
@@ -159,11 +159,18 @@ def _at_rest_once(scanner: Scanner, points: np.ndarray) -> Scanner:
 def _with_decimals(scanner: Scanner, points: np.ndarray) -> Scanner:
     """Notice if the points had been rounded to decimals before they were moved."""
     assert scanner.motion
-    divisor = 10.0 ** np.rint(-np.log10(2 * Misfit(scanner, *located(scanner, points)).usual + 1e-30))
-    coherence = np.cos(TURN * divisor * scanner.at_rest(points)[0]).mean(axis=0).min()
-    if scanner.motion.by_tick or not coherence > 0.3:
+    if scanner.motion.by_tick:
         return scanner
-    return tracking.onto_decimals(with_motion(scanner, divisor=float(divisor)), points)
+    misfit, rounding = Misfit(scanner, *located(scanner, points)), scanner.rounding
+    divisor = float(10.0 ** np.rint(-np.log10(2 * misfit.usual + 1e-30)))
+    rounded = with_motion(scanner, divisor=divisor)
+    if not rounding.step:  # Otherwise rounding again has blurred the first grid.
+        rounded = tracking.onto_decimals(rounded, points)
+    return min(
+        scanner,
+        rounded,
+        key=lambda own: rounding.bits_between(own.project(misfit.columns), misfit.points).sum(),
+    )
 
 
 def _in_firing_order(scanner: Scanner, columns: np.ndarray) -> Scanner:

@@ -34,7 +34,7 @@ def first_guess(stance: Scanner, points: np.ndarray) -> Scanner:
     size = size_of(local)
     ticks = _finest_ticks(local, beam, ticks, size) if ticks else 0
     beams, distance = beams_through(local, beam, ticks, size)
-    step = lattice.step(distance, beam, size / 16)
+    step = _step(distance, beam, size)
     if len(beams) < 4 and not (ticks and step):
         raise NoFit  # Any flat cloud lies on a cone.
     beams = in_steps(beams, distance, beam, step) if step else beams
@@ -100,6 +100,11 @@ def in_steps(beams: np.ndarray, distance: np.ndarray, beam: np.ndarray, step: fl
     return beams
 
 
+def _step(distance: np.ndarray, beam: np.ndarray, size: float) -> float | None:
+    """Of range. Anything coarser than this finds is the scene's own pattern."""
+    return lattice.step(distance, beam, size / 16, fewest=16)
+
+
 def _leans(local: np.ndarray, beam: np.ndarray, ticks: int, size: float) -> tuple[np.ndarray, ...]:
     """A beam beside the axis seems ahead by its lean over the radius. Also zeros, and ticks less that."""
     nearness, seen = (
@@ -130,7 +135,7 @@ def _unsteady(stance: Scanner, points: np.ndarray, beam: np.ndarray) -> Scanner 
     distance = np.linalg.norm(local, axis=1)
     low, high = lattice.pairs(times, beam, (1,))
     strides = spaced((times[high] - times[low])[np.abs(distance[high] / distance[low] - 1) < 0.05], 1024)
-    strides, step = strides[strides > 1e-6], lattice.step(distance, beam, size_of(local) / 16)
+    strides, step = strides[strides > 1e-6], _step(distance, beam, size_of(local))
     if len(strides) < 256 or not step:
         return None
     stride = np.sort(strides)[len(strides) // 2]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 _LAGS = 1, 4, 16, 64, 256
-_COHERENT = 0.15  # the least mean cosine of the phases, with a step that is really there
+_COHERENT = 0.08  # the least mean cosine of the phases, with a step that is really there
 _MULTIPLES = 1, 2, 3, 4, 5, 8, 9, 10, 16, 18, 20, 25, 40, 50, 100, 200
 
 
@@ -49,12 +49,12 @@ def finer(cycles: np.ndarray, others: Sequence[float] | np.ndarray = ()) -> floa
     return float(factors[np.argmax(misses <= max(3 * misses.min(), 1e-6))])
 
 
-def step(values: np.ndarray, groups: np.ndarray, reach: float) -> float | None:
-    """The step, from the differences of values that are within `reach` of each other."""
+def step(values: np.ndarray, groups: np.ndarray, reach: float, fewest: int = 4) -> float | None:
+    """The step, from the differences of values that are within `reach`, which is at least `fewest` steps."""
     low, high = pairs(values, groups)
     differences = values[high] - values[low]
     differences = differences[(differences > reach / 8) & (differences < reach)]
-    found = frequency(differences / (16 * reach), 64, 1 << 17)
+    found = frequency(differences / (16 * reach), 16 * fewest, 1 << 17)
     if not found:
         return None
     size = 1 / sharpened(differences, found / (16 * reach))

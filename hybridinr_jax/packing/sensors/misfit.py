@@ -80,7 +80,8 @@ class Misfit:
     def times(self) -> np.ndarray:
         motion = self.scanner.motion
         if motion and not motion.by_tick:
-            return wrapped(np.arctan2(self._still[:, 1], self._still[:, 0]) / TURN - motion.middle)
+            x, y, _ = (self._still - self.scanner.pose[:, 3]).T
+            return wrapped(np.arctan2(y, x) / TURN - motion.middle)
         return wrapped(self.columns[1] / self.scanner.ticks - (motion.middle if motion else 0))
 
     @property

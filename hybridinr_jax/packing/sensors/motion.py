@@ -21,7 +21,7 @@ class Motion:
 
     knots: np.ndarray  # float64 [at least 2, 6]: a rotation vector and a shift, in the file's frame
     middle: float  # the azimuth at time 0, in turns
-    by_tick: bool  # That azimuth is the tick's. Otherwise it is the point's own, in the file's frame.
+    by_tick: bool  # That azimuth is the tick's. Otherwise it is the point's own, along the file's axes.
     divisor: float = 0.0  # If not zero, points were rounded to multiples of its reciprocal before they moved.
 
     @staticmethod
@@ -43,7 +43,7 @@ class Motion:
     def apply(self, points: np.ndarray, tick: np.ndarray, ticks: int, pose: np.ndarray) -> None:
         if self.divisor:
             _round(points.reshape(-1), self.divisor)
-        turns = tick / ticks if self.by_tick else azimuths(points, np.eye(3, 4))
+        turns = tick / ticks if self.by_tick else azimuths(points, _unturned(pose))
         _move(points, turns - self.middle, self.knots, pose, True, points)
 
     def undo(
@@ -55,7 +55,7 @@ class Motion:
         could be from either, and `late` asks for the end that it seems not to be from.
         """
         dial, middles = (
-            pose if self.by_tick else np.eye(3, 4),
+            pose if self.by_tick else _unturned(pose),
             np.broadcast_to(self.middle + skews, len(points)),
         )
         times = azimuths(points, dial) - middles
@@ -75,6 +75,10 @@ class Motion:
             if not len(rows):
                 break
         return still, times
+
+
+def _unturned(pose: np.ndarray) -> np.ndarray:
+    return np.hstack([np.eye(3), pose[:, 3:]])
 
 
 def write_motion(out: Writer, motion: Motion | None) -> None:

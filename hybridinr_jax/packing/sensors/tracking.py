@@ -23,9 +23,14 @@ _FASTEST_TURN = 0.15  # in radians a sweep
 def ring_pairs(points: np.ndarray, count: int) -> np.ndarray:
     """Some points and then, for each, an earlier one that is likely of its beam: [2·pairs, 3]."""
     rows = spaced(np.arange(_WINDOW, len(points)), count)
-    lags = _nearest_lags(points, spaced(rows, 32))
+    some = spaced(rows, 32)
+    late, early = points[some] - points[some - 12], points[some - 12] - points[some - 24]
+    is_straight = (late * early).sum(axis=1) > 0.8 * np.linalg.norm(late, axis=1) * np.linalg.norm(
+        early, axis=1
+    )
     # Where a file has one beam after another, farther pairs are as safe and say more.
-    lags = np.full(1, 24) if np.median(lags) <= 2 and count > 32 else _nearest_lags(points, rows)
+    by_beam = count > 32 and is_straight.mean() > 0.4 and np.median(_nearest_lags(points, some)) <= 2
+    lags = 24 if by_beam else _nearest_lags(points, rows)
     return points[np.concatenate([rows, rows - lags])]
 
 
