@@ -103,6 +103,16 @@ def test_little_is_left_over_and_both_decoders_restore_every_bit(name):
     assert np.array_equal(sensor.raster(*columns[:2]), plain.instrument.raster(*columns[:2]))
 
 
+def test_a_motion_that_bends_gets_more_knots_unless_time_is_short():
+    positions = rows(moved(scan(), TIMES) + 2e-4 * np.abs(TIMES[..., None] + 0.5)).astype(F)
+    quick, usual = (search.find_sensor(positions, Mode(), effort) for effort in (QUICK, Effort()))
+    assert len(quick.motion.knots) == 2 < len(usual.motion.knots)
+    columns, notes = measure(usual, positions)
+    plain = PlainSensor(reference.Fields(write_sensor(usual)), positions.dtype)
+    rest = reference.Fields(write_rest(usual, columns, notes, positions))
+    assert np.array_equal(plain.positions(rest, columns, reference.remainder), positions.T)
+
+
 def test_the_columns_are_what_the_scanner_measured():
     positions, sensor = fitted("a driver in double precision")
     firing, beam = np.indices((512, 8))

@@ -7,11 +7,10 @@ import numpy as np
 
 from hybridinr_jax.packing.quantise import spaced
 from hybridinr_jax.packing.sensors import lattice, tracking
-from hybridinr_jax.packing.sensors.arithmetic import TURN
 from hybridinr_jax.packing.sensors.beams import MOST_BEAMS, find_beams, size_of
 from hybridinr_jax.packing.sensors.drivers import like_its_driver
 from hybridinr_jax.packing.sensors.guessing import beams_through, first_guess, in_steps
-from hybridinr_jax.packing.sensors.misfit import FAILURES, Misfit, located
+from hybridinr_jax.packing.sensors.misfit import FAILURES, Lines, Misfit, located
 from hybridinr_jax.packing.sensors.motion import Motion
 from hybridinr_jax.packing.sensors.rounding import Rounding
 from hybridinr_jax.packing.sensors.spinning import COSINE, MOST_TICKS, SINE, ZERO, Scanner
@@ -21,16 +20,16 @@ from hybridinr_jax.packing.sensors.tracking import with_motion
 _SAMPLE = 1 << 14
 
 
-def fit_scanner(points: np.ndarray, rounding: Rounding) -> Scanner | None:
-    """`points` are finite, float64 and in the file's order."""
+def fit_scanner(points: np.ndarray, rounding: Rounding, steady: bool) -> Scanner | None:
+    """`points` are finite, float64 and in the file's order. A `steady` motion is quick to follow."""
     with suppress(*FAILURES):
         for stance in stances(points, rounding):
             with suppress(*FAILURES):
-                return like_its_driver(_refined(first_guess(stance, points), points), points)
+                return like_its_driver(_refined(first_guess(stance, points, steady), points, steady), points)
     return None
 
 
-def _refined(scanner: Scanner, points: np.ndarray) -> Scanner:
+def _refined(scanner: Scanner, points: np.ndarray, steady: bool) -> Scanner:
     sample, is_upright = spaced(points, _SAMPLE), np.array_equal(scanner.pose[:, :3], np.eye(3))
     scanner = _with_finer_steps(scanner, sample, is_first=True)
     scanner = Misfit(scanner, *located(scanner, sample)).refined()
@@ -43,7 +42,7 @@ def _refined(scanner: Scanner, points: np.ndarray) -> Scanner:
         scanner = tracking.started_by(scanner, points)
     if scanner.motion or not is_upright:
         scanner = _adjusted(scanner, sample, is_upright)
-    scanner = _with_more_motion(scanner, points)
+    scanner = _with_more_motion(scanner, points, (2,) if steady else (2, 5, tracking.UNSTEADY_KNOTS))
     if scanner.motion and is_upright:
         scanner = _with_decimals(_adjusted(_at_rest_once(scanner, sample), sample, True), sample)
     scanner = _with_finer_steps(scanner, sample, is_first=False)
@@ -70,10 +69,10 @@ def _with_every_beam(scanner: Scanner, points: np.ndarray) -> Scanner:
     return replace(scanner, beams=np.vstack(tables)[:MOST_BEAMS])
 
 
-def _with_more_motion(scanner: Scanner, points: np.ndarray) -> Scanner:
+def _with_more_motion(scanner: Scanner, points: np.ndarray, counts: tuple[int, ...]) -> Scanner:
     """With more knots for as long as they help. A motion may be too slight to have shown before."""
     sample = spaced(points, _SAMPLE)
-    for count in 2, 5, tracking.UNSTEADY_KNOTS:
+    for count in counts:
         if scanner.motion and count <= len(scanner.motion.knots):
             continue
         misfit = Misfit(scanner, *located(scanner, sample))
@@ -134,7 +133,11 @@ def _with_delays(misfit: Misfit) -> Misfit:
         return misfit
     rate = (motion.knots[-1, 3:] - motion.knots[0, 3:]) @ scanner.pose[:, :3] / scanner.ticks
     sums = np.zeros((2, len(scanner.beams)))
-    for direction, error, lines in zip(misfit.directions(), misfit.errors, misfit.lines, strict=True):
+    # A late beam is all outliers, so these weights are not the robust ones, but errors are capped.
+    lines = Lines(
+        misfit.distance, misfit.beam, 1.0 * (misfit.sizes * misfit.noise < 2 * scanner.step), len(sums.T)
+    )
+    for direction, error in zip(misfit.directions(), misfit.errors, strict=True):
         speeds = lines.rest(direction @ rate)
         sums += lines.sums(speeds * error), lines.sums(speeds * speeds)
     beams = scanner.beams.copy()

@@ -28,16 +28,15 @@ def like_its_driver(scanner: Scanner, points: np.ndarray) -> Scanner:
     """The scanner with no more digits than it needs, and with its driver's roundings if they can be told."""
     points, dtype = spaced(points, 1 << 15), scanner.rounding.dtype
     misfit = Misfit(scanner, *located(scanner, points))
-    narrow = replace(scanner, beams=_single(scanner.beams))
     if misfit.usual > 1e-6 * np.median(misfit.distance) or (scanner.motion and scanner.motion.divisor):
-        return narrow
+        return replace(scanner, beams=_single(scanner.beams))
     if scanner.motion:
         still = replace(scanner, motion=None)
         unmoved = still.project(misfit.columns) + (misfit.points - scanner.project(misfit.columns))
         driven = _with_motion_of(
             scanner, like_its_driver(still, unmoved.astype(dtype).astype(np.float64)), misfit
         )
-        return min(narrow, driven, key=lambda choice: _costs(choice, *located(choice, points)).sum())
+        return min(scanner, driven, key=lambda choice: _costs(choice, *located(choice, points)).sum())
     scanner = _without_needless_offsets(misfit)
     if dtype != np.float32:
         return scanner

@@ -23,10 +23,10 @@ _USUAL_TICKS = np.array(
 )
 
 
-def first_guess(stance: Scanner, points: np.ndarray) -> Scanner:
+def first_guess(stance: Scanner, points: np.ndarray, steady: bool) -> Scanner:
     sample, beam = _on_cones(stance, points)
     stance, sample, skews = _without_skews(stance, sample, beam)
-    if unsteady := _unsteady(stance, sample, beam):
+    if not steady and (unsteady := _unsteady(stance, sample, beam)):
         stance, ticks = unsteady, unsteady.ticks
     else:
         stance, ticks = _with_ticks(stance, sample, beam, first_azimuth(stance, points))

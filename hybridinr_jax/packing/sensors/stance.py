@@ -42,7 +42,7 @@ def stances(points: np.ndarray, rounding: Rounding) -> Iterator[Scanner]:
         scanner, slope = along_rings(replace(still, motion=motion), pairs, 8)
         if not in_order:
             scanner = along_rings(scanner, _pairs_along_rings(scanner, points, 3), 3)[0]
-        guesses.append((scanner, 1.1 * slope))
+        guesses.append((scanner, slope * 1.2 ** len(guesses)))  # A later guess must be clearly better.
     for scanner, _ in sorted(guesses, key=lambda guess: guess[1])[:2]:
         if sharp := _sharpened(scanner, spaced(points, 1 << 14)):
             yield _squared(sharp, size_of(scanner.at_rest(pairs)[0]))
@@ -97,7 +97,7 @@ def _sharpened(scanner: Scanner, points: np.ndarray) -> Scanner | None:
 
 
 def _squared(scanner: Scanner, size: float) -> Scanner:
-    """Stand a moving scanner upright and on a round place if it nearly is, and let its motion hold the rest."""
+    """Stand a moving scanner upright and on a round place if it nearly is. Its motion holds the rest."""
     axes, origin, spacing = scanner.pose[:, :3], scanner.pose[:, 3], scanner.rounding.spacing
     if not scanner.motion or np.abs(axes - np.eye(3)).max() > 0.005:
         return scanner
