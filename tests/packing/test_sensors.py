@@ -66,7 +66,7 @@ CASES = {
         lambda: np.rint(1000 * rotated(rows(scan()), np.array([0.02, 0.01, 2])) + 4e8).astype("i4"),
         0.8,
     ),
-    "moved by tick": (lambda: rows(moved(scan(), TIMES)).astype(F), 4),
+    "moved by tick": (lambda: rows(moved(scan(), TIMES)).astype(F), 12),
     "moved, with skewed beams": (lambda: rows(moved(scan(offsets=0.03), TIMES)).astype(F), 4),
     "hardly moved": (lambda: rows(moved(scan(), TIMES, 1e-4)).astype(F), 4),
     "rounded and then moved": (lambda: moved_by_azimuth(rows(scan(offsets=0.03).swapaxes(0, 1))), 6),

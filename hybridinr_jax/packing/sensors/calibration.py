@@ -56,6 +56,8 @@ def _with_every_beam(scanner: Scanner, points: np.ndarray) -> Scanner:
     misfit = Misfit(scanner, *located(scanner, points))
     errors = misfit.sizes * misfit.noise / (misfit.distance + np.median(misfit.distance))
     is_bad = errors > 20 * np.quantile(spaced(errors, 4096), 0.75) + 1e-5
+    if scanner.motion:  # Slighter errors may only be those of a beam's delay.
+        is_bad &= misfit.sizes * misfit.noise > scanner.step
     goods, bads = (np.bincount(misfit.beam, rows, len(scanner.beams)) for rows in (~is_bad, is_bad))
     tables = [scanner.beams[goods > bads]]
     local, size = (
