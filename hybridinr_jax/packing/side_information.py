@@ -95,17 +95,6 @@ def minus(a: int, b: int) -> int:
 
 
 @inlined
-def short(value: int) -> int:
-    """The low 32 bits, with their sign."""
-    return S(np.int32(value))
-
-
-@inlined
-def median(a: int, b: int, c: int) -> int:
-    return max(min(a, b), min(max(a, b), c))
-
-
-@inlined
 def level(size: int) -> int:
     """Twice the logarithm of `size + 1`, rounded down along straight lines, for `0 <= size < 2⁶²`."""
     top = 63 - leading_zeros(size + 1)

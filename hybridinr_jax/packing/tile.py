@@ -39,7 +39,7 @@ from hybridinr_jax.signals.values.table import Search
 
 _OCTREE_MARGIN = 1.03  # An octree's size is an estimate, and a list decodes faster, so it gets the near ties.
 _SORTED_MARGIN = 0.8  # A sorted cloud suits the networks, so a list must win clearly.
-_MODEL_BYTES = 40  # A stream with an octree also names its model.
+_MODEL_BYTES = 60  # A stream with an octree also names its model.
 _CLEAR_WIN = 0.7  # An octree this much smaller than a list's plan spares the writing of the list.
 
 
@@ -189,7 +189,7 @@ def _smallest(cloud: Cloud, mode: Mode, effort: Effort, spatial: _Spatial | None
     in_order = listed.write(effort)
     del listed
     reordered = _with_attributes(spatial, names, attributes, effort)
-    handicap = (margin - 1) * bare_size + _MODEL_BYTES
+    handicap = (margin - 1) * bare_size + _MODEL_BYTES + 4 * bare_size**0.5  # Small estimates are too low.
     return reordered if estimated_size(reordered) + handicap < estimated_size(in_order) else in_order
 
 

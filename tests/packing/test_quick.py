@@ -8,6 +8,7 @@ from packing import clouds
 from packing.clouds import bits_a_point, contents, unpacked
 from packing.test_format import damaged
 from reference import packing as reference
+from stream import samples
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files.cloud import Cloud
@@ -144,3 +145,12 @@ def test_only_dense_or_sorted_clouds_get_an_octree_in_a_hurry():
     kinds = cells, cells * 0.25 - 3, cells[:200], clouds.scattered(3000)
     octrees = [pack(Cloud(positions), Mode(), effort=QUICK).tiles[0].octree for positions in kinds]
     assert [tree is not None for tree in octrees] == [True, True, False, False]
+
+
+def test_a_scan_is_encoded_without_jax(tmp_path):
+    script = (
+        "import sys, hybridinr_jax as hpc; from packing import clouds\n"
+        "hpc.compress([clouds.slanted(3000), clouds.sweep(3000)], preset='fast')\n"
+        "sys.exit('jax' in sys.modules)"
+    )
+    assert samples.run(script, tmp_path) == 0

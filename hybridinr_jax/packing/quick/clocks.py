@@ -8,9 +8,10 @@ import numpy as np
 
 from hybridinr_jax.kernels.jit import compiled, inlined
 from hybridinr_jax.packing.grid import from_ordered_bits
+from hybridinr_jax.packing.quick.arithmetic import short
 from hybridinr_jax.packing.quick.groups import Residuals, estimated_bits, next_residual
 from hybridinr_jax.packing.quick.sampling import Runs, all_rows, some_runs
-from hybridinr_jax.packing.side_information import ERROR_BITS, Known, SideInformation, minus, plus, short
+from hybridinr_jax.packing.side_information import ERROR_BITS, Known, SideInformation, minus, plus
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
 WIDTHS = 0, 4, 8  # The plan's argument: the bytes of the floats whose bits the indices are, if they are.

@@ -7,18 +7,11 @@ That difference is predicted by a weighted sum of a few others, whose weights ar
 import numpy as np
 
 from hybridinr_jax.kernels.jit import compiled
+from hybridinr_jax.packing.quick.arithmetic import median, short
 from hybridinr_jax.packing.quick.groups import NOTHING, estimated_bits
 from hybridinr_jax.packing.quick.sampling import Runs, all_rows, some_runs
 from hybridinr_jax.packing.quick.spreads import read_residuals, write_residuals
-from hybridinr_jax.packing.side_information import (
-    ERROR_BITS,
-    Known,
-    SideInformation,
-    median,
-    minus,
-    plus,
-    short,
-)
+from hybridinr_jax.packing.side_information import ERROR_BITS, Known, SideInformation, minus, plus
 from hybridinr_jax.packing.wire import Reader, Writer, check
 
 FEATURES = 6

@@ -7,18 +7,11 @@ slowly, so a step is a weighted sum of the guides' steps, with weights of their 
 import numpy as np
 
 from hybridinr_jax.kernels.jit import compiled, inlined
+from hybridinr_jax.packing.quick.arithmetic import median, short
 from hybridinr_jax.packing.quick.groups import NOTHING, estimated_bits
 from hybridinr_jax.packing.quick.sampling import Runs, some_runs
 from hybridinr_jax.packing.quick.spreads import read_residuals, write_residuals
-from hybridinr_jax.packing.side_information import (
-    ERROR_BITS,
-    Known,
-    SideInformation,
-    median,
-    minus,
-    plus,
-    short,
-)
+from hybridinr_jax.packing.side_information import ERROR_BITS, Known, SideInformation, minus, plus
 from hybridinr_jax.packing.wire import Reader, Writer
 
 BLOCK = 128

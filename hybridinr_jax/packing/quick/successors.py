@@ -9,7 +9,7 @@ import numpy as np
 from hybridinr_jax.kernels.jit import compiled
 from hybridinr_jax.packing.quick.groups import Residuals, estimated_bits, next_residual
 from hybridinr_jax.packing.quick.sampling import Runs, all_rows, some_runs
-from hybridinr_jax.packing.side_information import ERROR_BITS, Known, SideInformation, minus, plus
+from hybridinr_jax.packing.side_information import ERROR_BITS, Known, S, SideInformation, minus, plus
 from hybridinr_jax.packing.wire import Reader, Writer
 
 CATEGORIES = 256  # A column's indices must span no more than this.
@@ -80,10 +80,10 @@ def _code_rows(column: tuple, runs: tuple, span: tuple, memory: tuple, coded: tu
                     place += 1
                 residuals[i], contexts[i] = place, context
             if place == 0:
-                value, outcome = np.int64(lists[slot, 0]), 0
+                value, outcome = S(lists[slot, 0]), 0
             else:
                 place = min(max(place, 1), count) % count
-                value, outcome = np.int64(lists[slot, U(place)]), min(place, 2)
+                value, outcome = S(lists[slot, U(place)]), min(place, 2)
                 # One exception does not break a habit: a category takes the lead at its second miss in a row.
                 front = 0 if history & 3 else 1
                 for later in range(place, front, -1):
