@@ -44,7 +44,7 @@ def find_sensor(positions: np.ndarray, mode: Mode, effort: Effort) -> Sensor | N
     rounding, points = Rounding.of(sample), _returns(_runs(positions)).astype(np.float64)
     if len(points) < LEAST_POINTS // 2 or not rounding.holds(sample).mean() > 0.9:
         return None
-    sensor = fit_height_map(points, rounding) or fit_camera(points, rounding)
+    sensor: Sensor | None = fit_height_map(points, rounding) or fit_camera(points, rounding)
     sensor = sensor or fit_scanner(points, rounding, steady=effort.quick)
     if sensor and (_misfit(sensor, positions) < _CLEAR_GAIN or _wins_trial(sensor, positions, mode, effort)):
         return sensor
