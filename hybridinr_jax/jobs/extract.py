@@ -1,5 +1,7 @@
 """The decode job: choose entries, rebuild them in a workspace, and move them into place."""
 
+import errno
+import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -22,6 +24,8 @@ from hybridinr_jax.jobs.decoder import Decoder
 from hybridinr_jax.jobs.selection import Selection, check_drop, named, reaching, relative_paths, select
 
 T = TypeVar("T")
+_NO_LINKS = errno.EPERM, errno.ENOTSUP, errno.ENOSYS  # as FAT and some network file systems answer
+_NO_PRIVILEGE = 1314  # as Windows answers outside its developer mode
 Lost = list[str] | None  # None for an ordinary decode. A salvage adds whatever fails, and goes on.
 
 
@@ -194,7 +198,7 @@ def _rebuild(
     if isinstance(entry, Link):
         if b"\0" in entry.target:
             raise CodecError("the target of its link is not a path")
-        os.symlink(entry.target, path)  # noqa: PTH211
+        _link(entry, path)
     elif isinstance(entry, Frame | File):
         own = suffix_of(entry.name)
         if entry.points is not None and (
@@ -213,6 +217,20 @@ def _rebuild(
         return 0
     _restore_time(path, entry.stat)
     return points
+
+
+def _link(entry: Link, path: Path) -> None:
+    """Where no link can be made, do as Git does, so that the other files still come back."""
+    try:
+        os.symlink(entry.target, path)  # noqa: PTH211
+    except OSError as error:
+        if error.errno not in _NO_LINKS and getattr(error, "winerror", None) != _NO_PRIVILEGE:
+            raise
+    if not path.is_symlink():  # Wine reports a success, and makes nothing.
+        _write(path, [entry.target], 0o666)
+        logging.getLogger(__name__).warning(
+            f"{printable(entry.name)}: links cannot be made here, so this is a file that holds its target"
+        )
 
 
 def _permissions(entry: Entry, reader: Reader) -> int:

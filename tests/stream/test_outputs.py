@@ -195,3 +195,16 @@ hybridinr_jax.encode("frames", config=stream.samples.small_gopcs(1), progress=ki
     assert samples.run(script, tmp_path) == -signal.SIGKILL
     assert samples.listing(tmp_path) == [".frames.hpc.partial", "frames"]
     assert hpc.encode(frames, config=samples.small_gopcs(1)).resumed >= 4
+
+
+def test_a_link_becomes_a_file_where_none_can_be_made(tmp_path, monkeypatch, caplog):
+    def refuse(*_):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    folder = samples.survey(tmp_path / "scans")
+    hpc.encode(folder, tmp_path / "scans.hpc", preset="fast", time_budget=0)
+    monkeypatch.setattr(os, "symlink", refuse)
+    hpc.decode(tmp_path / "scans.hpc", tmp_path / "back")
+    expected = {name: bytes(c) if isinstance(c, Path) else c for name, c in samples.contents(folder).items()}
+    assert samples.contents(tmp_path / "back") == expected
+    assert [message.partition(":")[0] for message in caplog.messages] == ["latest"]
