@@ -224,7 +224,7 @@ def _refined(lens: Lens, points: np.ndarray, depths: np.ndarray, spacing: float)
         misses = np.abs(tangents / lens.scale + lens.centre - pixels)
         noise = 1 / np.abs(depths) if spacing else np.abs(tangents) + pitch
         weights = 1 / (noise * (1 + (misses / (8 * np.median(misses) + 1e-20)) ** 2))
-        scale, offset = np.polyfit(pixels, tangents, 1, w=weights)
+        scale, offset = np.polyfit(pixels, tangents, 1, w=weights, full=True)[0]  # `full` never warns.
         lens = Lens(axis, 0, float(-offset / scale), float(scale))
     # On a grid, rounding alone puts half of the points a quarter of its step off.
     allowed = min(max(0.15, 0.3 * spacing / (pitch * float(np.median(np.abs(depths))))), 0.22)
