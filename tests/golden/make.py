@@ -13,6 +13,7 @@ from unittest import mock
 import numpy as np
 from clouds import comb, depth_frame, lattice, surface, sweep, terrain_model
 from packing import clouds as packed
+from packing import instruments
 from sample_files import copc, las, npy, pcd, ply, rows, xyz
 from stream import samples
 
@@ -145,6 +146,21 @@ def quick_methods():
         return hpc.compress(frames, preset="fast", time_budget=0)
 
 
+def sweeps():
+    """Two that share a fit with a driver's roundings, and one that was printed with six digits."""
+    first, second = (instruments.sweep(4, driver=np.float32, ticks=36000, seed=seed)[0] for seed in range(2))
+    second[::9] = np.nan
+    six = instruments.printed(instruments.sweep(4, offsets=0.03)[0], ".6g")
+    return [points.reshape(-1, 3) for points in (first, second, six)]
+
+
+def moving_sweeps():
+    """One timed by its ticks, and one by its azimuths after rounding."""
+    still, times = instruments.sweep(offsets=0.03)[0], np.linspace(-1, 0, 512)[:, None] + np.zeros(8)
+    by_tick = instruments.rows(instruments.moved(still, times)).astype("f4")
+    return [by_tick, instruments.moved_by_azimuth(instruments.rows(still.swapaxes(0, 1)))]
+
+
 def files_digest(folder):
     """Of each file's name and bytes, except where another library's compressor writes those."""
     paths = sorted(path for path in folder.iterdir() if path.name != "compressed.pcd")
@@ -175,6 +191,9 @@ def recipes(scratch):
     yield "tiles-geometry-only", lambda: several_tiles(geometry_only=True, **quick)
     yield "layouts", lambda: from_files(folder_of(scratch / "layouts", layouts()), **quick)
     yield "stored", lambda: from_files(folder_of(scratch / "stored", too_small_to_code()), **quick)
+    yield "scanner", lambda: hpc.compress(sweeps(), **quick)
+    yield "moving-scanner", lambda: hpc.compress(moving_sweeps(), **quick)
+    yield "camera", lambda: hpc.compress(instruments.depth_frame().reshape(-1, 3), **quick)
     yield "moved-camera", lambda: hpc.compress(by_position(depth_frame()[2600:7800]), **quick)
     yield "height-map", lambda: hpc.compress(terrain_model(40).astype("f4"), **quick)
     ids = {"ids.csv": b"1,7,8,9\n2,4,6,5\n", "ids.bin": np.array([1, 0.3, 0.7, 1.9], "<f4").tobytes()}

@@ -106,7 +106,7 @@ def _sides(found: list[_Lines]) -> list[Side]:
     depths, pitches, anchors, weights = np.array(found)[agree].T
     if len(depths) < _LEAST_PLANES or np.ptp(pitches) < 8 * _TOLERANCE * pitches.min():
         return []
-    slope, offset = np.polyfit(depths - depths[0], pitches, 1, w=weights)
+    slope, offset = np.polyfit(depths - depths[0], pitches, 1, w=weights, full=True)[0]
     behind = depths[0] - offset / slope
     if abs(slope) * _LONGEST_FOCUS < 1:
         return []
