@@ -88,7 +88,8 @@ class Compiler:
         )
         context = np.empty((sum(group.words for group in program.inputs), nodes or BLOCK), np.int32)
         neighbours = np.empty((nodes, TAPS), np.int32) if nodes and program.reads_neighbours else None
-        codes, values = np.empty(nodes, np.uint8) if nodes else None, {}
+        codes = np.empty(nodes, np.uint8) if nodes else None
+        values: xla.Values = {}
         for span, segment in xla.segments(program.ops, program.inputs, layers):
             own = xla.parameters_of(program, span, layers)
             values |= self.compile(segment, own, values, context, neighbours, codes)[1]

@@ -26,6 +26,6 @@ def compile_overfitting(
     rates = np.zeros((gopcs, STEPS_PER_CALL), np.float32)
     batches = jax.tree.map(lambda own: np.broadcast_to(own, rates.shape + own.shape[1:]), tuple(batch))
     with compiler.assumed():
-        start, advance = map(devices.jit, (objective.start, objective.advance))
+        start, advance = devices.jit(objective.start), devices.jit(objective.advance)
     state = compiler.compile(start, frozen, rates[:, 0])
     compiler.compile(advance, frozen, state, rates[:, 0], batches, rates)
