@@ -34,6 +34,15 @@ def lattice(side, step=37):
     return cells
 
 
+def frame_of_beams(count=6000):
+    """Points scattered along 120 beams, each of which runs along some axis."""
+    rng = np.random.default_rng(0)
+    beam = rng.integers(120, size=count)
+    cells = rng.integers(4096, size=(120, 3))[beam]
+    cells[np.arange(count), beam % 3] = rng.integers(4096, size=count)
+    return cells.astype(np.uint32)
+
+
 def terrain_model(side=60):
     """Steep heights over a lattice that was rounded to a finer grid."""
     x, y = np.mgrid[:side, :side].reshape(2, -1)

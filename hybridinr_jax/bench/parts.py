@@ -17,7 +17,7 @@ from hybridinr_jax.bench.results import Run, newest
 from hybridinr_jax.bench.sets import FrameSet, scratch
 from hybridinr_jax.bench.variants import Variant, check_stream, coded_octrees
 from hybridinr_jax.kernels.program import Conv, Program
-from hybridinr_jax.signals.occupancy.octree import Octree
+from hybridinr_jax.signals.occupancy.octree import Octree, Tail
 from hybridinr_jax.signals.occupancy.walk import TileCodec
 
 SCALES = "scale 0", "scale 1", "scales 2 and up"  # The paper counts from the finest.
@@ -77,7 +77,7 @@ def _scale_shares(codec: TileCodec, octree: Octree) -> np.ndarray:
     """Each of SCALES' share of the walk, from coding the tile whole and without its finest scales."""
     seconds = np.zeros(len(SCALES) + 1)
     for cut in range(min(len(SCALES), len(octree.levels))):
-        coarser = octree.without(cut).with_tail(max(0, octree.tail - cut))
+        coarser = octree.without(cut).with_tail(Tail(max(0, octree.tail - cut), octree.by_planes >> cut))
         seconds[cut] = min(time_call(partial(codec.encode, coarser)).cpu_seconds for _ in range(2))
     shares = np.maximum(-np.diff(seconds), 0)
     return shares / shares.sum()

@@ -18,6 +18,7 @@ from hybridinr_jax.fitting.walks import Walks
 from hybridinr_jax.signals import enhancement
 from hybridinr_jax.signals.codecs import Part, codec
 from hybridinr_jax.signals.model import Model, named
+from hybridinr_jax.signals.occupancy.octree import Octree, Tail
 
 Gopc = Sequence[Part]  # of one signal
 PREFERENCE = 0.985  # a later model in the bank is slower, so it must save this much
@@ -27,7 +28,7 @@ PREFERENCE = 0.985  # a later model in the bank is slower, so it must save this 
 class Refiner:
     model: Model
     enhancement: bytes
-    tails: tuple[int, ...]  # for each part, how many of its finest scales bypass the networks
+    tails: tuple[Tail, ...]  # for each octree, the finest scales that bypass the networks
 
 
 def fit(
@@ -77,7 +78,9 @@ def fit(
 
 
 def _refiner(model: Model, data: bytes, gopc: Iterable[Part]) -> Refiner:
-    return Refiner(model, data, tuple(part.tail for part in gopc))
+    return Refiner(
+        model, data, tuple(Tail(part.tail, part.by_planes) for part in gopc if isinstance(part, Octree))
+    )
 
 
 def _at_once(config: ConfigDict, gopcs: int) -> int:

@@ -1,5 +1,7 @@
 """Decide how many of an octree's finest scales go to the tail, by what the networks would save on them."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -10,13 +12,19 @@ from hybridinr_jax.signals import enhancement
 from hybridinr_jax.signals.model import Model
 from hybridinr_jax.signals.occupancy import tail
 from hybridinr_jax.signals.occupancy.level import Level
-from hybridinr_jax.signals.occupancy.octree import Octree
+from hybridinr_jax.signals.occupancy.octree import Octree, Tail, children_of
 from hybridinr_jax.signals.occupancy.stages import described
 
 PROBE = 8192  # nodes of a scale that the networks are tried on
 MIN_POINTS = 4096  # fewer cannot teach the counters
 SPARSE_SHARE, ISOLATED_SHARE = 0.4, 0.98  # of nodes to points in a scale; a denser one never goes to the tail
 NOISE = 2.9  # bits a node; a lone point's noise takes 3
+PLANES_PROBE = 16384  # nodes in a row
+PLANES_PRICE = (
+    0.05  # the least bits that planes must save on a node, being several times slower than counters
+)
+PATTERN = 0.1  # bits a node; where counters beat the networks by this much, there is some lattice
+HOPELESS = 0.5  # where they lose by this much, it is the nodes nearby that matter
 CONTESTED = 2  # scales of the base layer's tail, which overfitting may win back
 
 
@@ -51,14 +59,57 @@ def _best(octree: Octree, longest: int, model: Model, enhanced_by: bytes, price:
     if octree.tail == longest or model.program.reads_neighbours:
         return octree.with_tail(longest)
     backend, saved = cpu.Backend(enhancement.apply(model, enhanced_by)), [0.0]
+    trial = _PlanesTrial(
+        octree.by_planes, max(price, PLANES_PRICE)
+    )  # So they never displace a smaller network.
     for level, codes in levels_of(octree, model.program.inputs, model.schedule):
         if level.below < longest:
             by_networks = _bits_a_node(backend, level, codes)
-            margin = tail.bits(level.cells, codes) / level.count - by_networks - price
+            margin = trial.cheapest(level.cells, codes, level.below, by_networks) - by_networks - price
             saved.append(saved[-1] + margin * level.count)
             if margin < 0 and by_networks > NOISE and level.count >= ISOLATED_SHARE * octree.points:
                 break  # Finer scales are no easier.
-    return octree.with_tail(longest - int(np.argmax(saved)))
+    cells, below = level.cells, level.below
+    while below and trial.is_winning and not octree.by_planes:  # on through the scales that were not walked
+        cells, codes, below = children_of(cells, codes), octree.levels[-below], below - 1
+        trial.cheapest(cells, codes, below, np.inf)
+    return octree.with_tail(Tail(longest - int(np.argmax(saved)), trial.scales))
+
+
+@dataclass
+class _PlanesTrial:
+    """Finds the scales that `planes.py` should code, from coarse to fine. Few clouds have any."""
+
+    scales: int  # a bit for each, from the finest
+    price: float
+    is_winning: bool = False  # over the counters and the networks, on the scale before
+    is_noise: bool = False  # The last probe found nothing.
+
+    def cheapest(self, cells: np.ndarray, codes: np.ndarray, below: int, by_networks: float) -> float:
+        """The bits that a node of this scale takes in the tail."""
+        counted = _rate(cells, codes)
+        if not self._is_promising(cells, codes, below, counted - by_networks):
+            self.is_winning = False
+            return counted
+        by_planes = _rate(cells, codes, by_planes=1) + self.price
+        self.scales |= (by_planes < counted) << below
+        self.is_winning = by_planes < min(counted, by_networks)
+        return min(counted, by_planes)
+
+    def _is_promising(self, cells: np.ndarray, codes: np.ndarray, below: int, behind: float) -> bool:
+        """`behind` is how many more bits a node the counters take than the networks."""
+        if self.is_winning or (self.scales >> below) & 1:
+            return True
+        if behind > (-PATTERN if self.is_noise else HOPELESS):
+            return False
+        run = slice(max(len(codes) - PLANES_PROBE, 0) // 2, (len(codes) + PLANES_PROBE) // 2)
+        gain = _rate(cells[run], codes[run]) - _rate(cells[run], codes[run], by_planes=1)
+        self.is_noise = gain <= 0
+        return 2 * gain > max(behind, 0)  # A short run teaches it only about half of what it can learn.
+
+
+def _rate(cells: np.ndarray, codes: np.ndarray, by_planes: int = 0) -> float:
+    return tail.bits(cells, codes, by_planes) / len(codes)
 
 
 def _bits_a_node(backend: cpu.Backend, level: Level, codes: np.ndarray) -> float:

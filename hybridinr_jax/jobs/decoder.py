@@ -24,7 +24,7 @@ from hybridinr_jax.packing.frame import unpack, unpack_box
 from hybridinr_jax.packing.preamble import read_preamble
 from hybridinr_jax.packing.rows import take
 from hybridinr_jax.packing.types import Box, DecodedTile, Parts
-from hybridinr_jax.signals.occupancy.octree import Octree, build
+from hybridinr_jax.signals.occupancy.octree import Octree, Tail, build
 from hybridinr_jax.signals.occupancy.payload import Payload
 from hybridinr_jax.signals.values.table import Surroundings
 
@@ -130,7 +130,8 @@ class Decoder:
         """The octree of that tile's cells, with the tail that it was coded with."""
         tile = frame.tiles[index]
         blob = self.reader.blob(self.reader.blob_offsets(frame)[index], tile)
-        return build(cells).with_tail(Payload.from_bytes(blob[sum(tile.part_sizes) :]).tail)
+        layout = Payload.from_bytes(blob[sum(tile.part_sizes) :])
+        return build(cells).with_tail(Tail(layout.tail, layout.by_planes))
 
     def _unpack(self, frame: Frame, box: Box | None) -> Cloud:
         preamble, tiles = self.preamble(frame), self.tiles(frame, box)

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
-from clouds import ODD_SHAPES, lattice, same_set, surface, sweep
+from clouds import ODD_SHAPES, frame_of_beams, lattice, same_set, surface, sweep
+from reference import geometry
+from reference.model import read_model
 
 import hybridinr_jax as hpc
 from hybridinr_jax.configs import presets
@@ -27,11 +29,14 @@ def last_scale_bits(cells):
     return tail.bits(tree.without(1).cells(), tree.levels[-1]) / len(tree.levels[-1])
 
 
+@pytest.mark.parametrize("by_planes", [0, 0xDB6DB6DB], ids=["counters", "mostly planes"])
 @pytest.mark.parametrize("cells", ODD_SHAPES.values(), ids=ODD_SHAPES)
-def test_a_tail_of_any_length_round_trips(cells):
+def test_a_tail_of_any_length_round_trips(cells, by_planes):
     codec, tree = TileCodec(SPARSE), octree.build(cells)
     for scales in {len(tree.levels) // 2, len(tree.levels) - 1}:
-        assert same_set(codec.decode(codec.encode(tree.with_tail(scales), 2), tree.points), cells)
+        assert same_set(
+            codec.decode(codec.encode(tree.with_tail(octree.Tail(scales, by_planes)), 2), tree.points), cells
+        )
 
 
 def test_noise_takes_three_bits_a_point_and_a_lattice_far_fewer():
@@ -46,6 +51,23 @@ def test_noise_takes_three_bits_a_point_and_a_lattice_far_fewer():
 )
 def test_the_tail_takes_the_scales_that_hold_only_noise(cells, scales):
     assert tail_for(octree.build(cells), "default") in scales
+
+
+@pytest.mark.parametrize("preset", ["fast", "default"])
+def test_planes_are_chosen_where_they_save_bytes_and_not_for_a_scan(preset):
+    settings, codec = presets.get_config(preset).tail, TileCodec(SPARSE)
+    tree = tails.cut(octree.build(frame_of_beams()), SPARSE, settings)
+    others = (codec.encode(tree.with_tail(octree.Tail(scales, 0))) for scales in range(6))
+    assert len(codec.encode(tree)) < 0.85 * min(map(len, others))
+    for cells in sweep(), noisy(surface(100), 6):
+        assert not tails.cut(octree.build(cells), SPARSE, settings).by_planes
+
+
+@pytest.mark.parametrize("cells", [frame_of_beams(1500), *map(ODD_SHAPES.get, ["wide noise", "duplicates"])])
+def test_the_plain_decoder_reads_planes(cells):
+    tree = octree.build(cells)
+    data = TileCodec(SPARSE).encode(tree.with_tail(octree.Tail(len(tree.levels) - 1, 2**32 - 3)))
+    assert np.array_equal(geometry.decode(data, read_model(SPARSE.to_bytes())), tree.cells())
 
 
 def test_only_fast_gives_up_scales_that_the_networks_can_predict():
@@ -81,7 +103,9 @@ def test_awkward_sparse_clouds_come_back(points):
     assert same_set(cloud.positions, points)
 
 
-@pytest.mark.parametrize(("depth", "scales"), [(5, -1), (5, 5), (33, 5)])
-def test_a_tail_out_of_range_is_refused(depth, scales):
+@pytest.mark.parametrize(
+    ("depth", "scales", "by_planes"), [(5, -1, 0), (5, 5, 0), (33, 5, 0), (5, 2, 4), (5, 2, -1)]
+)
+def test_a_tail_out_of_range_is_refused(depth, scales, by_planes):
     with pytest.raises(CodecError, match="damaged"):
-        TileCodec(SPARSE).decode(Payload(depth, scales, None, [b"abc"]).to_bytes(), 10)
+        TileCodec(SPARSE).decode(Payload(depth, scales, None, [b"abc"], by_planes).to_bytes(), 10)

@@ -11,7 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from clouds import comb, depth_frame, lattice, surface, sweep, terrain_model
+from clouds import comb, depth_frame, frame_of_beams, lattice, surface, sweep, terrain_model
 from packing import clouds as packed
 from packing import instruments
 from sample_files import copc, las, npy, pcd, ply, rows, xyz
@@ -195,6 +195,7 @@ def recipes(scratch):
     yield "moving-scanner", lambda: hpc.compress(moving_sweeps(), **quick)
     yield "camera", lambda: hpc.compress(instruments.depth_frame().reshape(-1, 3), **quick)
     yield "moved-camera", lambda: hpc.compress(by_position(depth_frame()[2600:7800]), **quick)
+    yield "planes", lambda: hpc.compress(frame_of_beams(4500), geometry_only=True, **quick)
     yield "height-map", lambda: hpc.compress(terrain_model(40).astype("f4"), **quick)
     ids = {"ids.csv": b"1,7,8,9\n2,4,6,5\n", "ids.bin": np.array([1, 0.3, 0.7, 1.9], "<f4").tobytes()}
     yield (

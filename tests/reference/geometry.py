@@ -4,13 +4,13 @@ This folder shares no code with the codec, so where the two agree the page is co
 """
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import msgspec
 import numpy as np
 from reference.arithmetic import bits_of
-from reference.coder import MAX_LOGIT, RangeDecoder
+from reference.coder import MAX_LOGIT, P, RangeDecoder
 from reference.context import GROUPS
 from reference.model import Model
 from reference.scale import Scale
@@ -61,15 +61,17 @@ class Payload:
     tail: int
     viewpoint: list[int] | None
     lanes: list[bytes]
+    by_planes: int = 0
 
 
 def read_payload(data: bytes) -> Payload:
     if data[0] < 128:
         return Payload(data[0], 0, None, [data[1:]])
     start = 2 + data[1]
-    tail, viewpoint, sizes = msgspec.msgpack.decode(data[2:start])
+    tail, viewpoint, sizes, *by_planes = msgspec.msgpack.decode(data[2:start])
     edges = [*itertools.accumulate(sizes, initial=start), len(data)]
-    return Payload(data[0] - 128, tail, viewpoint, [data[a:b] for a, b in itertools.pairwise(edges)])
+    lanes = [data[a:b] for a, b in itertools.pairwise(edges)]
+    return Payload(data[0] - 128, tail, viewpoint, lanes, *by_planes)
 
 
 def stages(scale, schedule):
@@ -102,6 +104,52 @@ def tail_bytes(positions, decoder):
             yield sum(own << 7 - j for j, own in enumerate(found))
 
 
+def bytes_by_planes(positions, decoder):
+    weights, histories = defaultdict(lambda: (0, 0)), defaultdict(tuple)
+    size = 2 ** (len(positions).bit_length() + 1)
+    counts = [Counter((axis % size).tolist()) for axis in positions.T]
+
+    def crowd(axis, c):
+        own, beside = counts[axis][c % size], counts[axis][(c - 1) % size] + counts[axis][(c + 1) % size]
+        return (4 * own > beside) + (own > beside + 2)
+
+    def bit(*names):
+        logit = sum(weights[name][0] for name in names) >> 12
+        chance = P[min(max(logit, -MAX_LOGIT), MAX_LOGIT)]
+        found = int(decoder.bit(chance))
+        for name in names:
+            w, n = weights[name]
+            w += (5 * (65536 * found - chance)) >> ((n + 1).bit_length() // 2)
+            weights[name] = min(max(w, -(2**24)), 2**24), min(n + 1, 1023)
+        return found
+
+    for position in positions.tolist():
+        crowds, halves, surprises = tuple(map(crowd, range(3), position)), (), ()
+        for axis in 2, 1, 0:
+            c = position[axis]
+            places = [(axis, 0, c % size)]
+            places += [(axis, k, ((c * 0x9E3779B1 >> 8) + position[(axis + k) % 3]) % size) for k in (1, 2)]
+            plane, first, second = (histories[place] for place in places)
+            evidence = (
+                plane,
+                (crowds, surprises, plane[-2:]),
+                (first[-2:], second[-2:], plane[-1:]),
+                (crowds, halves),
+            )
+            both, upper = ([(axis, question, *own) for own in enumerate(evidence)] for question in range(2))
+            found = "both" if bit(*both) else "upper" if bit(*upper) else "lower"
+            halves += (found,)
+            surprises += ("none" if plane[-1:] == (found,) else "both" if found == "both" else "one",)
+            for place in places:
+                histories[place] = (*histories[place], found)[-5:]
+        barred = [{"lower": 1, "upper": 0, "both": None}[half] for half in halves]
+        children = [child for child in range(8) if all(child >> k & 1 != barred[k] for k in range(3))]
+        found = ()
+        for _ in children:
+            found += (bit((halves, found)) if halves.count("both") > 1 else 1,)
+        yield sum(own << child for own, child in zip(found, children, strict=True))
+
+
 def decode(data: bytes, model: Model) -> np.ndarray:
     """A payload's cells, uint32 [cells, 3] in Morton order. Any enhancement is already in `model`."""
     payload = read_payload(data)
@@ -121,8 +169,10 @@ def decode(data: bytes, model: Model) -> np.ndarray:
                 scale.first_stage_codes = scale.codes[stage]
         # A wrong turn makes the tree grow without end, so stop at the container's limit.
         assert bits_of(scale.codes).sum() <= 2**20
-    for _ in range(payload.tail):
+    for below in reversed(range(payload.tail)):
         scale = Scale(scale, payload.depth, None)
-        scale.codes[:] = list(tail_bytes(scale.positions, decoders[0]))
+        scale.codes[:] = list(
+            (bytes_by_planes if payload.by_planes >> below & 1 else tail_bytes)(scale.positions, decoders[0])
+        )
     _, cells = scale.children()
     return cells.astype(np.uint32)

@@ -25,6 +25,7 @@ from hybridinr_jax.format import records
 from hybridinr_jax.format.container import FOOTER, Writer, reading
 from hybridinr_jax.jobs import coding, tiles
 from hybridinr_jax.packing.preamble import read_preamble, write_preamble
+from hybridinr_jax.signals.occupancy.octree import Tail
 
 
 @dataclass(frozen=True)
@@ -161,7 +162,7 @@ def seeds(folder):
 def embedded(positions):
     """A stream that holds a model and an enhancement."""
     model = samples.unshipped_model()
-    refiner = Refiner(model, samples.random_enhancement(model), tails=(2,))
+    refiner = Refiner(model, samples.random_enhancement(model), tails=(Tail(2, 0b10),))
     with mock.patch.object(coding, "fit", return_value=[refiner]):
         return hpc.compress(positions, preset="fast", geometry_only=True)
 

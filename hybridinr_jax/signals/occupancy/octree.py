@@ -5,6 +5,7 @@ Bit `4x + 2y + z` of a node's byte stands for its child at (x, y, z). Nodes are 
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,13 @@ KEY_DEPTH = 21  # scales that fit one 64-bit Morton key
 CHILD_COUNT = np.array([code.bit_count() for code in range(256)], np.uint8)
 
 
+class Tail(NamedTuple):
+    """An octree's `tail` and `by_planes`."""
+
+    scales: int
+    by_planes: int
+
+
 @dataclass(frozen=True, eq=False)
 class Octree:
     """`levels[s]` holds the uint8 occupancy of the nodes at scale `s`, from the root down."""
@@ -23,6 +31,7 @@ class Octree:
     levels: tuple[np.ndarray, ...]
     points: int
     tail: int = 0  # how many of the finest scales are left to `tail.py`
+    by_planes: int = 0  # a bit for each scale, from the finest: in the tail, `planes.py` codes it
     _found: dict[str, Viewpoint] = field(default_factory=dict, repr=False)  # shared by every `with_tail`
     role = "occupancy"  # All octrees of a GoPC share a refiner.
 
@@ -53,8 +62,10 @@ class Octree:
             self._found["viewpoint"] = estimate(self.cells())
         return self._found["viewpoint"]
 
-    def with_tail(self, scales: int) -> "Octree":
-        return replace(self, tail=scales)
+    def with_tail(self, tail: int | Tail) -> "Octree":
+        """A number changes only its length."""
+        scales, by_planes = tail if isinstance(tail, Tail) else (tail, self.by_planes)
+        return replace(self, tail=scales, by_planes=by_planes)
 
     def without(self, scales: int) -> "Octree":
         """The coarser cloud that is left without this many of the finest scales."""

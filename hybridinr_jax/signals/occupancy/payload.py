@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,39 +14,47 @@ DAMAGED = "the geometry is damaged"
 _MORE = 128  # added to the depth if anything but one substream follows
 
 
+class _Layout(NamedTuple):
+    tail: int
+    viewpoint: Viewpoint
+    sizes: list[int]  # of all substreams but the last
+    by_planes: int = 0
+
+
 @dataclass(frozen=True)
 class Payload:
     depth: int
     tail: int
     viewpoint: Viewpoint
     substreams: list[bytes]
+    by_planes: int = 0
 
     def to_bytes(self) -> bytes:
         if not self.tail and self.viewpoint is None and len(self.substreams) == 1:
             return bytes([self.depth]) + self.substreams[0]
-        more = msgspec.msgpack.encode(
-            (self.tail, self.viewpoint, [len(substream) for substream in self.substreams[:-1]])
-        )
+        sizes = [len(substream) for substream in self.substreams[:-1]]
+        layout = _Layout(self.tail, self.viewpoint, sizes, self.by_planes)
+        more = msgspec.msgpack.encode(layout if self.by_planes else layout[:-1])
         return bytes([self.depth + _MORE, len(more)]) + more + b"".join(self.substreams)
 
     @staticmethod
     def from_bytes(data: bytes) -> "Payload":
-        sizes: list[int] = []
+        layout = _Layout(0, None, [])
         try:
-            depth, tail, viewpoint, start = data[0] % _MORE, 0, None, 1
+            depth, start = data[0] % _MORE, 1
             if data[0] >= _MORE:
                 start = 2 + data[1]
-                tail, viewpoint, sizes = msgspec.msgpack.decode(
-                    data[2:start], type=tuple[int, Viewpoint, list[int]]
-                )
+                layout = msgspec.msgpack.decode(data[2:start], type=_Layout)
         except (IndexError, msgspec.MsgspecError) as error:
             raise CodecError(DAMAGED) from error
+        tail, viewpoint, sizes, by_planes = layout
         bounds = [*accumulate(sizes, initial=start), len(data)]
         if not (
             0 <= tail < depth <= MAX_DEPTH
+            and 0 <= by_planes < 1 << tail
             and len(sizes) < MAX_SUBSTREAMS
             and bounds == sorted(bounds)
             and all(abs(number) < 1 << 40 for number in viewpoint or ())
         ):
             raise CodecError(DAMAGED)
-        return Payload(depth, tail, viewpoint, [data[a:b] for a, b in pairwise(bounds)])
+        return Payload(depth, tail, viewpoint, [data[a:b] for a, b in pairwise(bounds)], by_planes)

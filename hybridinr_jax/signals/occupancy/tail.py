@@ -9,6 +9,7 @@ from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
 from hybridinr_jax.kernels.coder import DECODING, LOW, POSITION, PRECISION, RANGE, Coder, Interval, code_bit
 from hybridinr_jax.kernels.jit import compiled, inlined
+from hybridinr_jax.signals.occupancy import planes
 from hybridinr_jax.signals.occupancy.octree import CHILD_COUNT
 
 REMEMBERED = 5  # bits of history for each coordinate of each axis
@@ -19,8 +20,10 @@ _BYTES = 3 * _HISTORIES  # where the counters for a whole byte start; the first 
 _SYMBOLS = 9  # at most, for a node
 
 
-def code(cells: np.ndarray, codes: np.ndarray, coder: Coder) -> None:
+def code(cells: np.ndarray, codes: np.ndarray, coder: Coder, by_planes: int = 0) -> None:
     """Code the uint8 `codes` of one scale's nodes, which a decoder passes as zeros."""
+    if by_planes:
+        return planes.code(cells, codes, coder)
     counters = np.zeros((_BYTES + 256, 2), np.int32)
     counters[:] = 1 << _CHANCE_BITS - 1, 4
     histories = np.ones((3, 1 << len(cells).bit_length() + 2), np.uint8)
@@ -28,10 +31,10 @@ def code(cells: np.ndarray, codes: np.ndarray, coder: Coder) -> None:
     _code(cells, codes, counters, histories, coder.state, coder.buffer)
 
 
-def bits(cells: np.ndarray, codes: np.ndarray) -> int:
+def bits(cells: np.ndarray, codes: np.ndarray, by_planes: int = 0) -> int:
     """What one scale would take."""
     coder = Coder()
-    code(cells, codes.copy(), coder)
+    code(cells, codes.copy(), coder, by_planes)
     return 8 * len(coder.finish())
 
 

@@ -39,8 +39,9 @@ class TileCodec:
     def encode(self, octree: Octree, substreams: int = 1, pool: Executor | None = None) -> bytes:
         tree = replace(tree_of(octree, self.program.inputs, self.schedule), pool=pool)
         coders = [Coder() for _ in range(1 if self.program.reads_neighbours else substreams)]
-        self._walk(tree, octree.tail, coders, octree.levels, octree.points)
-        return Payload(tree.depth, octree.tail, tree.viewpoint, [c.finish() for c in coders]).to_bytes()
+        layout = Payload(tree.depth, octree.tail, tree.viewpoint, [], octree.by_planes % (1 << octree.tail))
+        self._walk(tree, layout, coders, octree.levels, octree.points)
+        return replace(layout, substreams=[coder.finish() for coder in coders]).to_bytes()
 
     def decode(self, data: bytes, points: int, pool: Executor | None = None) -> np.ndarray:
         """The tile's cells, uint32 [points, 3], in Morton order."""
@@ -50,9 +51,7 @@ class TileCodec:
         ):
             raise CodecError(DAMAGED)
         tree = Tree(payload.depth, self.program.inputs, self.schedule, payload.viewpoint, pool)
-        cells = children_of(
-            *self._walk(tree, payload.tail, list(map(Coder, payload.substreams)), None, points)
-        )
+        cells = children_of(*self._walk(tree, payload, list(map(Coder, payload.substreams)), None, points))
         if len(cells) != points:
             raise CodecError(DAMAGED)
         return cells
@@ -74,25 +73,26 @@ class TileCodec:
         costs = [bits.sum(axis=1) for bits in self.child_bits(octree)]
         for scales in range(octree.tail, 0, -1):  # The nodes of such a scale share its bits evenly.
             cells, codes = octree.without(scales).cells(), octree.levels[-scales]
-            costs.append(np.full(len(codes), tail.bits(cells, codes) / len(codes), np.float32))
+            bits = tail.bits(cells, codes, (octree.by_planes >> (scales - 1)) & 1)
+            costs.append(np.full(len(codes), bits / len(codes), np.float32))
         return costs
 
     def _walk(
-        self, tree: Tree, tail_scales: int, coders: list[Coder], truth: Truth, points: int
+        self, tree: Tree, layout: Payload, coders: list[Coder], truth: Truth, points: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Code every scale. Return the cells and the bytes of the last one's nodes."""
         level = tree.root()
         while True:
             codes = self._code_level(level, coders, truth)
             _check(codes[:-1], points)
-            if level.below == tail_scales:
+            if level.below == layout.tail:
                 break
             level = level.next(codes)
         cells, codes = level.cells, codes[:-1]
         for scale in range(level.scale + 1, tree.depth):
             cells = children_of(cells, codes)
             codes = np.zeros(len(cells), np.uint8) if truth is None else truth[scale].copy()
-            tail.code(cells, codes, coders[0])
+            tail.code(cells, codes, coders[0], (layout.by_planes >> (tree.depth - 1 - scale)) & 1)
             _check(codes, points)
         return cells, codes
 
