@@ -21,7 +21,7 @@ _DARS = {
     "dense-max": {"context": _DENSE, "trunk": (224, 192, 160, 96), "head": 40},
     "sparse-max": {"context": _SPARSE, "trunk": (192, 160, 128, 80), "head": 24},
     "colour": {"context": _COLOUR, "trunk": (48, 32), "head": (20,), "curves": 2},
-    "values": {"context": _VALUES, "trunk": (64, 48), "head": (32,), "curves": 3},
+    "values": {"context": _VALUES, "trunk": (64, 48), "head": (40,), "curves": 3},
     "colour-max": {"context": _COLOUR, "trunk": (160, 128, 64), "head": (64, 48), "curves": 3},
     "values-max": {"context": _VALUES, "trunk": (128, 96, 64), "head": (64, 48), "curves": 4},
 }
@@ -83,6 +83,7 @@ def encoding() -> ConfigDict:
     tail.isolated_scales = 32  # the most that they code of the scales in which every point is alone
     config.overfit = _overfitting()
     config.least_share = 0.15  # of a GoPC's bytes; a signal with less is not overfitted
+    config.minor_models = ()  # quicker ones, for geometry that has less than that share
     config.columns = columns = ConfigDict()  # the value networks, for colours, ranges and other measurements
     columns.models = ()  # without any, packing codes every column itself
     columns.hope = 0.08  # what overfitting is expected to save, when a column's method is chosen

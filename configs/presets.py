@@ -25,7 +25,8 @@ def get_config(name: str = "default") -> ConfigDict:
     elif name == "default":
         config.overfit.update(steps=200, steps_per_million=900, max_steps=2816, max_batches=2816)
         config.overfit.update(rate=0.003, sparse_pace=2.0)
-        config.columns.models = ("colour",)
+        config.minor_models = "dense-prior", "sparse-prior"
+        config.columns.models = "colour", "values"
         config.columns.overfit.update(
             steps=512, steps_per_million=1000, max_steps=2048, max_batches=1024, rate=0.007
         )

@@ -28,6 +28,9 @@ from hybridinr_jax.kernels.vector import (
 WEIGHT, SCALE, SHARES = range(3)  # a curve's logits; the first two are logarithms to base 2
 TERMS = CURVE_LOGITS - SHARES
 SHARE_ONE = 256  # the logit that takes a whole term
+# Where shares snap, a logit within SNAP of 0 gives exactly 0, and one up to three times that beyond a whole
+# share gives exactly that. A network can then copy or extrapolate large terms without adding its own noise.
+SNAP = 32
 TERM_ONE, TERM_LIMIT = 4, 1 << 17  # terms are in quarters
 MEAN_ONE, MEAN_LIMIT = 16, 1 << 21  # means are in sixteenths
 FINEST, WIDEST = -5, 16  # the logarithms of the scales that a curve can have
@@ -49,7 +52,13 @@ def _half_to(fraction: Any) -> Any:
 
 
 @inlined
-def shape(logits: np.ndarray, terms: np.ndarray, shift: int, mixture: np.ndarray) -> None:
+def _snapped(logit: Any) -> Any:
+    size = clip(abs(logit) - SNAP, 0, SHARE_ONE) + maximum(abs(logit) - (SHARE_ONE + 4 * SNAP), 0)
+    return where(logit < 0, -size, size)
+
+
+@inlined
+def shape(logits: np.ndarray, terms: np.ndarray, shift: int, snaps: bool, mixture: np.ndarray) -> None:
     """Fill in a mixture from `logits` [CURVE_LOGITS * curves, BLOCK] and `terms` [TERMS, BLOCK].
 
     `shift` is added to the logarithm of every scale.
@@ -64,7 +73,8 @@ def shape(logits: np.ndarray, terms: np.ndarray, shift: int, mixture: np.ndarray
             at, to = curve * CURVE_LOGITS * BLOCK + i, 4 * (1 + curve) * BLOCK + i
             blend = heaviest & 0
             for term in range(TERMS):
-                blend += load(logits, at + (SHARES + term) * BLOCK) * load(terms, term * BLOCK + i)
+                share = load(logits, at + (SHARES + term) * BLOCK)
+                blend += (_snapped(share) if snaps else share) * load(terms, term * BLOCK + i)
             lighter = (heaviest - load(logits, at + WEIGHT * BLOCK)) * (_ONE // LOGIT_ONE)
             weight = maximum(_half_to(lighter & (_ONE - 1)) >> (4 + (lighter >> 12)), 1)
             scale = load(logits, at + SCALE * BLOCK) + (shift - FINEST) * LOGIT_ONE

@@ -8,6 +8,8 @@ from math import log2
 from pathlib import Path
 from typing import NamedTuple
 
+from ml_collections import ConfigDict
+
 from hybridinr_jax.fitting.gopc import fit
 from hybridinr_jax.format.container import VERSION
 from hybridinr_jax.jobs import journal, tiles
@@ -80,17 +82,16 @@ def _batches(gopcs: Iterable[Gopc]) -> Iterator[list[Gopc]]:
     yield batch
 
 
-def _roles(gopc: Gopc, least_share: float) -> dict[_Role, list[Part]]:
+def _roles(gopc: Gopc, config: ConfigDict) -> dict[_Role, list[Part]]:
     """Overfitting goes where the bytes are: all of it to a role with half of them, and less in proportion."""
-    by_name = defaultdict(list)
+    # Only a preset that is in a hurry minds the bytes that no network can improve.
+    total, roles = gopc.expected.total() + gopc.attribute_bytes * config.quick, defaultdict(list)
     for part in gopc.parts:
-        by_name[part.role].append(part)
-    shares = {name: gopc.expected.get(name, 0) / max(gopc.expected.total(), 1) or 1 for name in by_name}
-    # Powers of two, so that the same role of several GoPCs can be overfitted together.
-    efforts = {
-        name: 2.0 ** min(round(log2(2 * share)), 0) * (share >= least_share) for name, share in shares.items()
-    }
-    return {_Role(name, efforts[name]): parts for name, parts in by_name.items()}
+        share = gopc.expected[part.role] / total if gopc.expected[part.role] else 1
+        # Powers of two, so that the same role of several GoPCs can be overfitted together.
+        effort = 2.0 ** min(round(log2(2 * share)), 0) if share >= config.least_share else 0
+        roles[_Role(part.role, effort)].append(part)
+    return roles
 
 
 def _code(
@@ -102,7 +103,7 @@ def _code(
         nonlocal reached
         report(reached := FIT_SHARE * part)
 
-    roles = [_roles(gopc, recipe.config.least_share) for gopc in gopcs]
+    roles = [_roles(gopc, recipe.config) for gopc in gopcs]
     work = partial(_fit, roles, share, recipe)
     fitted = workers.cluster.run(work) if workers.cluster else work(workers.threads, fitting)
     tasks: list[tuple[Network, Part, int]] = []
@@ -144,7 +145,7 @@ def _fit(
         refiners = fit(
             [gopcs[i][role] for i in having],
             recipe.settings(values, role.effort),
-            recipe.bank(values),
+            recipe.bank(values, minor=not role.effort),
             threads,
             None if recipe.time_budget is None else recipe.time_budget * share * own,
             lambda part, before=before, own=own: report(before + own * part),  # type: ignore[misc]

@@ -21,12 +21,13 @@ class Gopc:
     tiles: int = 0  # that have parts
     points: int = 0
     held_bytes: int = 0
+    attribute_bytes: int = 0  # that packing has coded
     share: float = 0.0  # of the whole job
-    expected: Counter[str] = field(default_factory=Counter)  # bytes, by the parts' role or else ""
+    expected: Counter[str] = field(default_factory=Counter)  # bytes, by the parts' role
 
     def add(self, tile: Tile) -> None:
         self.held_bytes += sum(map(len, tile.parts))
-        self.expected[""] += len(tile.parts.attributes)
+        self.attribute_bytes += len(tile.parts.attributes)
         self.parts += tile.signals
         if tile.signals:
             self.tiles += 1

@@ -32,10 +32,12 @@ class Recipe:
     time_budget: float | None
     given: dict[str, Enhanced]  # by role; these take the place of choosing and overfitting
 
-    def bank(self, values: bool) -> Sequence[Model]:
-        """The models to choose from, for values or else for occupancy."""
+    def bank(self, values: bool, minor: bool = False) -> Sequence[Model]:
+        """The models to choose from, for values or else for occupancy, which may have few of the bytes."""
         own = [model for model in map(_load_model, self.models or ()) if model.codes_values == values]
-        return own or [named(name) for name in (self.config.columns if values else self.config).models]
+        config = self.config
+        names = config.columns.models if values else (minor and config.minor_models) or config.models
+        return own or [named(name) for name in names]
 
     def settings(self, values: bool, share: float) -> ConfigDict:
         """For fitting one signal with this share of the overfitting."""

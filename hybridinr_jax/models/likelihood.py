@@ -10,6 +10,7 @@ from hybridinr_jax.kernels.mixture import (
     SCALE,
     SHARE_ONE,
     SHARES,
+    SNAP,
     TERM_LIMIT,
     TERM_ONE,
     WEIGHT,
@@ -17,7 +18,7 @@ from hybridinr_jax.kernels.mixture import (
 )
 from hybridinr_jax.kernels.program import CURVE_LOGITS, LOGIT_ONE
 from hybridinr_jax.models.products import transposed
-from hybridinr_jax.signals.values.context import HIGH, LOW, NUMBER, SHIFT
+from hybridinr_jax.signals.values.context import HIGH, LOW, NUMBER, SHIFT, SNAPS
 
 LEAST_CHANCE = 2.0**-28  # about what the coder gives a number that no curve reaches
 
@@ -31,7 +32,9 @@ def value_bits(logits: Sequence[jax.Array], problems: jax.Array) -> jax.Array:
     for column, (own, problem) in enumerate(zip(logits, problems, strict=True)):
         own, unit = transposed(own).reshape(-1, CURVE_LOGITS, rows), jnp.exp2(problem[SHIFT])
         terms = [*problem[:NUMBER], *((error * unit).clip(-TERM_LIMIT, TERM_LIMIT) for error in errors)]
-        blend = (own[:, SHARES:] * jnp.stack(terms)).sum(axis=1)
+        blend = (
+            jnp.where(problem[SNAPS], _snapped(own[:, SHARES:]), own[:, SHARES:]) * jnp.stack(terms)
+        ).sum(axis=1)
         gaps = problem[NUMBER] - blend * (LOGIT_ONE / SHARE_ONE / TERM_ONE)
         weights = jnp.exp2(own[:, WEIGHT])
         weights /= weights.sum(axis=0)
@@ -42,6 +45,13 @@ def value_bits(logits: Sequence[jax.Array], problems: jax.Array) -> jax.Array:
         if column < len(errors):
             errors[column] = jax.lax.stop_gradient(TERM_ONE * (weights * gaps).sum(axis=0) / unit)
     return bits
+
+
+def _snapped(logits: jax.Array) -> jax.Array:
+    snap, whole = SNAP / LOGIT_ONE, SHARE_ONE / LOGIT_ONE
+    return jnp.sign(logits) * (
+        (abs(logits) - snap).clip(0, whole) + jax.nn.relu(abs(logits) - whole - 4 * snap)
+    )
 
 
 def _chances(gaps: jax.Array, slopes: jax.Array, lowest: jax.Array, highest: jax.Array) -> jax.Array:

@@ -92,7 +92,7 @@ class _Offers:
             left = [column for column in left if column not in strength]
         elif all(axis in self.sizes for axis in range(AXES)):
             axes = tuple(sorted(range(AXES), key=self.turns.__getitem__))
-            yield [[Group(axes, Search.CHAIN)], [Group(axes[:2], Search.CHAIN), Group(axes[2:], search)]]
+            yield [[Group(axes, Search.CHAIN)], [Group(axes[:2], Search.CHAIN)]]
         colours = colour_columns(names)
         if set(colours) <= set(after) and set(colours) & set(left):
             yield [[Group(colours, search, chained=True)]]
@@ -100,9 +100,7 @@ class _Offers:
         for _, related in groupby(others, lambda column: _family(names[column])):
             members = list(related)
             for start in range(0, len(members), COLUMNS):
-                group = Group(tuple(members[start : start + COLUMNS]), search)
-                listed = search == Search.NEAREST and last_axis >= 0  # Its order may say more than place.
-                yield [[group], *[[replace(group, search=Search.CHAIN)]] * listed]
+                yield [[Group(tuple(members[start : start + COLUMNS]), search)]]
 
     def take_best(self, ways: Ways) -> None:
         tried = [[self._try(self._completed(group)) for group in groups] for groups in ways]
@@ -131,7 +129,7 @@ class _Offers:
         if group.search == Search.VOXELS:
             guides = []
         elif group.members[0] < AXES:
-            guides = named(_TIME, _ECHO) if group.search == Search.CHAIN else named(_ECHO, _TIME)
+            guides = named(_TIME, _ECHO) if group.search == Search.CHAIN else []
         elif group.search == Search.RASTER:
             guides = third + named(_STRENGTH, _ECHO)
         else:

@@ -87,7 +87,7 @@ def model_file(name):
     return (WEIGHTS / f"{name}.hpm").read_bytes()
 
 
-@pytest.fixture(scope="module", params=[*model.shipped_names(), "written-child", "written-parity"])
+@pytest.fixture(scope="module", params=[*(name for name in model.shipped_names() if not model.named(name).codes_values), "written-child", "written-parity"])
 def models(request):
     """One model file, as the codec reads it and as the reference does."""
     file = model_file(request.param)

@@ -143,6 +143,11 @@ class Row:
         return view + [abs(channel) for channel in view[:8]]
 
     def offsets(self):
+        if self.group.search == CHAIN:
+            for field in 5, 6, 7:
+                moves = np.diff([place[field] for place in self.places])
+                yield from (squash(int(d), self.shifts[field]) for d in (*moves, *2 * np.diff(moves[:6])))
+            return
         for place, empty in zip(self.places, self.empty, strict=True):
             gaps, s = [4 * (place[axis] - self.own[axis]) for axis in range(3)], self.shifts[0]
             yield from (
@@ -179,10 +184,12 @@ class Row:
         def scaled(v, r):
             return clamp(v >> max(r - s, 0) << max(s - r, 0), -(2**17), 2**17)
 
-        terms = [scaled(4 * (place[field] - base), s) for place in self.places[1:]]
+        fields = [place[field] for place in self.places]
+        origins = fields if self.group.search == CHAIN else [base] * PLACES
+        terms = [scaled(4 * (fields[k] - origins[k - 1]), s) for k in range(1, PLACES)]
         terms.append(scaled(4 * (self.own[3] - self.places[0][3]), self.shifts[3]))
         terms += [scaled(self.errors[c], self.shifts[5 + c]) if c < column else 0 for c in range(2)]
-        mixture = Mixture(logits, terms, s)
+        mixture = Mixture(logits, terms, s, self.group.chained)
         zero = base + self.group.chained * sum(self.own[5:field])  # the value whose number is 0
         number = mixture.number(bounds[0] - zero, bounds[1] + 1 - zero, decoder)
         self.own[field] = base + number
@@ -194,9 +201,11 @@ def half(f):
 
 
 class Mixture:
-    def __init__(self, logits, terms, s):
+    def __init__(self, logits, terms, s, chained):
         self.curves = []
         for w, g, *h in (logits[at : at + 16] for at in range(0, len(logits), 16)):
+            if not chained:
+                h = [(clamp(abs(a) - 32, 0, 256) + max(abs(a) - 384, 0)) * (1 if a > 0 else -1) for a in h]
             mean = clamp((sum(a * b for a, b in zip(h, terms, strict=True)) + 32) >> 6, -(2**21), 2**21)
             light, scale = 64 * (max(logits[::16]) - w), 64 * clamp(g + 64 * (s + 5), 0, 1344)
             weight = max(half(light % 4096) >> (4 + (light >> 12)), 1)

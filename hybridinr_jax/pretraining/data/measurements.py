@@ -23,8 +23,9 @@ from hybridinr_jax.signals.values.table import Search, Values
 KINDS = "colour", "values"
 MESHES = (".obj", ".glb")
 FEWEST_POINTS, ROWS = 1000, 30_000
+DUAL_SHARE = 0.15  # of rasters, which are given second returns
 VOXELISED_WEIGHT = 6  # A capture that came as voxels is the real thing; the others imitate it.
-SEARCH_SHARES = {Search.VOXELS: 0.05, Search.RASTER: 0.45, Search.NEAREST: 0.25, Search.CHAIN: 0.25}
+SEARCH_SHARES = {Search.VOXELS: 0.03, Search.RASTER: 0.42, Search.NEAREST: 0.2, Search.CHAIN: 0.35}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,28 @@ class Measured:
     def patch(self, rng: Generator) -> Values:
         start = rng.integers(max(self.values.nodes - ROWS, 0) + 1)
         columns, cells, guides = (array[:, start : start + ROWS] for array in self.values.arrays)
+        search = self.values.surroundings.search
+        if search == Search.CHAIN:  # The scanner may fly any way.
+            mirrored = rng.random((len(columns), 1)) < 0.5
+            columns = np.where(mirrored, columns.max(axis=1, keepdims=True) - columns, columns)
+        if search == Search.RASTER and not self.values.surroundings.chained and rng.random() < DUAL_SHARE:
+            columns, cells, guides = _with_second_returns(rng, columns, cells, guides)
         return Values(replace(self.values.surroundings, cells=cells, guides=guides), columns)
+
+
+def _with_second_returns(rng: Generator, *arrays: np.ndarray) -> list[np.ndarray]:
+    """As a scanner reports two returns a shot: mostly the first again, and at an edge a neighbour's."""
+    count = arrays[0].shape[1] // 2
+    shots = np.arange(count)
+    seconds = np.where(
+        rng.random(count) < rng.uniform(0.01, 0.1), (shots + rng.integers(1, 4, count)) % count, shots
+    )
+    columns, cells, guides = (
+        np.hstack([array[:, shots], array[:, own]])
+        for array, own in zip(arrays, (seconds, shots, seconds), strict=True)
+    )
+    cells[0, count:] += 1
+    return [columns, cells, guides]
 
 
 Source = Textured | Coloured | Measured

@@ -14,15 +14,16 @@ from hybridinr_jax.kernels.program import BLOCK, ONE, SIGNED, Input, rows_of
 from hybridinr_jax.kernels.vector import LANES, aligned_zeros, clip, load, logarithm, minimum, store, where
 from hybridinr_jax.signals.values.groups import GROUPS
 from hybridinr_jax.signals.values.references import NONE, REFERENCES
-from hybridinr_jax.signals.values.table import COLUMNS, GUIDES
+from hybridinr_jax.signals.values.table import COLUMNS, GUIDES, Search
 
 GUIDE, COLUMN, FIELDS = 3, 3 + GUIDES, 3 + GUIDES + COLUMNS  # where those start in a record
 OWN = REFERENCES  # the row's own record follows those of its references
 # A column's problem is a few numbers a row: the terms that need no network, and then these.
-NUMBER, LOW, HIGH, SHIFT = range(REFERENCES, REFERENCES + 4)
-PROBLEM = REFERENCES + 4
+NUMBER, LOW, HIGH, SHIFT, SNAPS = range(REFERENCES, REFERENCES + 5)
+PROBLEM = REFERENCES + 5
 _OFFSETS, _REFERENCES, _GUIDES, _FIRST, _SECOND, _SETTING = range(len(GROUPS))
 _KNOWN_WORDS = GROUPS["first"].words
+_CHAIN = int(Search.CHAIN)
 U = np.uint64
 
 
@@ -93,6 +94,20 @@ def _put_differences(block: Block, word: int, i: int, field: int, origin: Any, s
 
 
 @inlined
+def _put_steps(block: Block, word: int, i: int, field: int, shift: int) -> None:
+    """Four words: the eleven steps along a chain, and twice the changes between the first six."""
+    for quad in range(4):
+        packed = _field(block, 0, field, i) & 0
+        for byte in range(4):
+            k = (4 * quad + byte) % (REFERENCES - 1)
+            step = _field(block, k + 1, field, i) - _field(block, k, field, i)
+            if 4 * quad + byte > k:
+                step = 2 * (_field(block, k + 2, field, i) - _field(block, k + 1, field, i) - step)
+            packed |= (_squashed(step, shift) & 255) << (8 * byte)
+        store(block.context, (word + quad) * BLOCK + i, packed)
+
+
+@inlined
 def _put_summary(tile: Tile, block: Block, word: int, i: int, field: int, origin: Any) -> None:
     """One word: the level of `origin`, and how far the nearest four and all twelve lie from it."""
     near = near_size = size = origin & 0
@@ -153,6 +168,8 @@ def describe(tile: Tile, block: Block, turns: np.ndarray) -> None:
             base = _field(block, 0, field, i)
             _put_differences(block, word, i, field, base, tile.shifts[field])
             _put_summary(tile, block, word + 3, i, field, base)
+            if tile.search == _CHAIN:  # It has no offsets, so their room is free.
+                _put_steps(block, starts[_OFFSETS] + 4 * column, i, field, tile.shifts[field])
         word, bits = starts[_SETTING], tile.bits
         store(block.context, word * BLOCK + i, zero + (ONE << (8 * tile.search)))
         kind = zero + ONE * tile.chained, zero + 8 * columns, zero + 4 * min(tile.shifts[COLUMN], 15)
@@ -179,7 +196,8 @@ def pose(tile: Tile, block: Block, column: int) -> None:
     for i in range(0, BLOCK, LANES):
         base, shift = _field(block, 0, field, i), tile.shifts[field]
         for k in range(1, REFERENCES):
-            term = TERM_ONE * (_field(block, k, field, i) - base)
+            origin = _field(block, k - 1, field, i) if tile.search == _CHAIN else base
+            term = TERM_ONE * (_field(block, k, field, i) - origin)
             store(problem, (k - 1) * BLOCK + i, clip(term, -TERM_LIMIT, TERM_LIMIT))
         guided = TERM_ONE * (_field(block, OWN, GUIDE, i) - _field(block, 0, GUIDE, i))
         store(problem, (REFERENCES - 1) * BLOCK + i, rescaled(guided, tile.shifts[GUIDE], shift))
@@ -189,3 +207,5 @@ def pose(tile: Tile, block: Block, column: int) -> None:
         store(problem, LOW * BLOCK + i, tile.lows[column] - base)
         store(problem, HIGH * BLOCK + i, tile.highs[column] - base)
         store(problem, SHIFT * BLOCK + i, (base & 0) + shift)
+        # Colours are best blended from many references, and other measurements copied from a few.
+        store(problem, SNAPS * BLOCK + i, (base & 0) + (1 - tile.chained))

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from hybridinr_jax.errors import CodecError
+from hybridinr_jax.kernels.jit import compiled
 from hybridinr_jax.signals.values.context import COLUMN, FIELDS, GUIDE, Tile
 from hybridinr_jax.signals.values.references import NONE, Rounds
 from hybridinr_jax.signals.values.table import COLUMNS, VALUE_BITS, Surroundings, Values
@@ -43,8 +44,9 @@ class Ranges:
     def tile(self, surroundings: Surroundings, rounds: Rounds) -> Tile:
         """With zeros for the columns."""
         records, tops = np.zeros((surroundings.rows + 1, FIELDS), np.int32), np.zeros(FIELDS, np.int64)
-        for field, known in enumerate((*surroundings.cells, *surroundings.guides)):
-            records[:-1, field], tops[field] = known[rounds.order], known.max()
+        known = np.vstack([surroundings.cells, surroundings.guides]).astype(np.int32, order="C")
+        _copy(records, 0, known, rounds.order, True)
+        tops[: len(known)] = known.max(axis=1)
         lows, highs = np.array(self.bounds + [(0, 0)] * (COLUMNS - len(self.bounds))).T.copy()
         tops[COLUMN:] = highs.max() if surroundings.chained else highs
         shifts, bits = np.array(self.shifts[:1] * 2 + self.shifts), np.frexp(tops)[1].astype(np.int64)
@@ -56,10 +58,10 @@ def arrange(values: Values, rounds: Rounds) -> tuple[Tile, Ranges]:
     """An encoder's tile, which has its columns, with the shifts that suit it."""
     bounds, chained = [(int(c.min()), int(c.max())) for c in values.columns], values.surroundings.chained
     tile = Ranges([0] * (FIELDS - 2), bounds).tile(values.surroundings, rounds)
-    columns = values.columns.take(rounds.order, axis=1).astype(np.int32)
-    tile.records[:-1, COLUMN : COLUMN + len(columns)] = (
-        np.diff(columns, axis=0, prepend=0) if chained else columns
-    ).T
+    columns = values.columns.astype(np.int32, order="C")
+    if chained:
+        columns[1:] -= values.columns[:-1]
+    _copy(tile.records, COLUMN, columns, rounds.order, True)
     turns = np.arange(_SAMPLE) * 0x9E3779B9 % 2**32 * values.nodes >> 32  # spread by the golden ratio
     nearest = rounds.references[turns, 0]
     gaps = abs(tile.records[turns] - tile.records[nearest]) * (nearest != NONE)[:, None]
@@ -69,3 +71,23 @@ def arrange(values: Values, rounds: Rounds) -> tuple[Tile, Ranges]:
     if chained:
         tile.shifts[COLUMN:] = tile.shifts[COLUMN]
     return tile, Ranges(tile.shifts[2:].tolist(), bounds)
+
+
+def columns_of(tile: Tile, rounds: Rounds) -> np.ndarray:
+    """The reverse of `arrange`: int32 [columns, rows]."""
+    columns = np.empty((tile.columns, len(rounds.order)), np.int32)
+    _copy(tile.records, COLUMN, columns, rounds.order, False)
+    for column in range(1, tile.columns * tile.chained):
+        columns[column] += columns[column - 1]
+    return columns
+
+
+@compiled
+def _copy(records: np.ndarray, first: int, fields: np.ndarray, order: np.ndarray, inwards: bool) -> None:
+    """Between the records, which are by turn, and some of their fields, [fields, rows]."""
+    for turn, row in enumerate(order):
+        for field in range(len(fields)):
+            if inwards:
+                records[turn, first + field] = fields[field, row]
+            else:
+                fields[field, row] = records[turn, first + field]

@@ -65,7 +65,7 @@ def rounds_of(surroundings: Surroundings) -> Rounds:
     order, ends = np.argsort(rounds, kind="stable"), np.cumsum(np.bincount(rounds))
     references = np.empty((count, REFERENCES), np.int32)
     if search in _STEPS:
-        keys = sum(axis[order] * stride for axis, stride in zip(cells, _STRIDES, strict=True))
+        keys = sum(axis * stride for axis, stride in zip(cells, _STRIDES, strict=True)).take(order)
         _probe(keys, ends, _STEPS[search] @ _STRIDES, np.full(_SLOTS, -1), references)
     elif search == Search.NEAREST:
         points = np.pad(

@@ -13,8 +13,8 @@ from hybridinr_jax.kernels.jit import compiled
 from hybridinr_jax.kernels.program import BLOCK, CURVE_LOGITS, Program
 from hybridinr_jax.kernels.vector import LANES, aligned_zeros, load, store
 from hybridinr_jax.signals.values import context
-from hybridinr_jax.signals.values.context import COLUMN, HIGH, LOW, NUMBER, OWN, Block, Tile
-from hybridinr_jax.signals.values.payload import Ranges, arrange
+from hybridinr_jax.signals.values.context import COLUMN, HIGH, LOW, NUMBER, OWN, SNAPS, Block, Tile
+from hybridinr_jax.signals.values.payload import Ranges, arrange, columns_of
 from hybridinr_jax.signals.values.references import REFERENCES, rounds_of
 from hybridinr_jax.signals.values.table import COLUMNS, Surroundings, Values
 
@@ -49,12 +49,7 @@ class ValueCodec:
         (ranges, coded), rounds = Ranges.from_bytes(data, columns), rounds_of(surroundings)
         tile = ranges.tile(surroundings, rounds)
         self.code(tile, np.arange(surroundings.rows), rounds.ends, Coder(coded))
-        result = np.empty((columns, surroundings.rows), np.int32)
-        for column in range(columns):
-            result[column, rounds.order] = tile.records[:-1, COLUMN + column]
-            if column and surroundings.chained:
-                result[column] += result[column - 1]
-        return result
+        return columns_of(tile, rounds)
 
     def bits(self, tile: Tile, turns: np.ndarray) -> int:
         """What some rows take. An encoder knows every value, so it can code any rows as one round."""
@@ -164,7 +159,7 @@ def _code_column(
             error = load(errors, earlier * BLOCK + i) * np.int32(earlier < column)
             error = context.rescaled(error, tile.shifts[COLUMN + earlier], shift)
             store(terms, (REFERENCES + earlier) * BLOCK + i, error)
-    mixture.shape(logits, terms, shift, curves)
+    mixture.shape(logits, terms, shift, problem[SNAPS, 0] != 0, curves)
     numbers = problem[NUMBER]
     mixture.code_numbers(numbers, problem[LOW], problem[HIGH], len(turns), curves, masses, state, buffer)
     for i in range(len(turns)):
