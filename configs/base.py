@@ -86,7 +86,7 @@ def encoding() -> ConfigDict:
     config.minor_models = ()  # quicker ones, for geometry that has less than that share
     config.columns = columns = ConfigDict()  # the value networks, for colours, ranges and other measurements
     columns.models = ()  # without any, packing codes every column itself
-    columns.hope = 0.08  # what overfitting is expected to save, when a column's method is chosen
+    columns.hope = 0.0  # a further share that overfitting is expected to save; with 1 they take all they can
     columns.overfit = _overfitting()
     return config
 

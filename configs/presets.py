@@ -36,9 +36,9 @@ def get_config(name: str = "default") -> ConfigDict:
         config.overfit.update(steps=12288, max_epochs=18.0, batch=2048, max_batches=4096)
         config.overfit.update(rate=0.0022, sparse_pace=2.5, rate_weight=1.0)
         config.least_share = 0.02
-        config.columns.models = ("colour",)
+        config.columns.models = "colour-max", "values-max"
         config.columns.overfit.update(
-            steps=8192, max_epochs=12.0, max_batches=1536, rate=0.002, rate_weight=1.0
+            steps=3072, max_epochs=12.0, max_batches=1536, rate=0.004, rate_weight=1.0
         )
     else:
         raise CodecError(f"there is no preset named {name!r}; choose among {', '.join(NAMES)}")

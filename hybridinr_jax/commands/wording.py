@@ -81,7 +81,7 @@ def report(info: Info, name: str, everything: bool) -> str:
     lines = [
         f"{name}: {contents(info)} in {size(info)}",
         f"mode: {' '.join(info.mode.switches) or 'lossless'}; {losses(info, len(info.discarded))}",
-        f"models: {some(info.models) or 'none'}; {count(info.gopcs, 'GoPC')}",
+        f"models: {some(info.models) or 'none'}; {count(info.gopcs, 'refiner')}",
         *[unflushed] * bool(info.unflushed_bytes),
         *_first(remarks(info), len(info.entries) if everything else LISTED_ENTRIES),
         "",

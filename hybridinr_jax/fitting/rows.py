@@ -1,10 +1,8 @@
 """Draw rows of values at random: with their context to learn from, or to try a program on."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
 
 import numpy as np
-from ml_collections import ConfigDict
 
 from hybridinr_jax.kernels.jit import compiled
 from hybridinr_jax.kernels.program import BLOCK, Input, Program
@@ -16,8 +14,6 @@ from hybridinr_jax.signals.values.payload import arrange
 from hybridinr_jax.signals.values.references import rounds_of
 from hybridinr_jax.signals.values.table import COLUMNS, Values
 from hybridinr_jax.signals.values.walk import ValueCodec
-
-_RECORD_BYTES = 64  # that name the model, and hold the ranges and checksums
 
 
 def _chosen(
@@ -72,22 +68,6 @@ def _describe(
         for i, place in enumerate(own):
             for word in range(contexts.shape[1]):
                 contexts[place, word] = block.context[word, i]
-
-
-def expected_bytes(
-    bank: Sequence[Model], settings: ConfigDict, hope: float, values: Values, rows: np.ndarray
-) -> float:
-    """What the values will take, judging by some rows. Overfitting should save the share `hope`."""
-    rounds, chosen = rounds_of(values.surroundings), np.zeros(values.nodes, bool)
-    chosen[rows] = True
-    tile, turns = arrange(values, rounds)[0], np.flatnonzero(chosen[rounds.order])
-    size = min(_base_codec(model).bits(tile, turns) for model in bank) / 8 * values.nodes / len(turns)
-    return size * (1 - hope * (values.nodes >= settings.min_nodes)) + _RECORD_BYTES
-
-
-@lru_cache(maxsize=8)
-def _base_codec(model: Model) -> ValueCodec:
-    return ValueCodec(model.program)
 
 
 def trial(

@@ -19,7 +19,7 @@ from hybridinr_jax.jobs.recipe import Recipe
 from hybridinr_jax.jobs.tiles import Network
 from hybridinr_jax.jobs.workers import MEMORY_BYTES, Workers
 from hybridinr_jax.signals.codecs import Part
-from hybridinr_jax.signals.occupancy.octree import Octree
+from hybridinr_jax.signals.occupancy.octree import Octree, Tail
 
 GOPCS_A_FIT = 4  # vmapped together on one machine
 CORES = 8  # that a GoPC can keep busy, however few its tiles
@@ -38,7 +38,7 @@ class _Role(NamedTuple):
 
 class _Fitted(NamedTuple):
     network: Network
-    tails: tuple[int, ...]
+    tails: tuple[Tail, ...]
 
 
 def code_all(

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
-from hybridinr_jax.fitting.rows import expected_bytes
+from hybridinr_jax.fitting.forecast import Forecast
 from hybridinr_jax.packing.types import Effort
 from hybridinr_jax.signals.model import Model, named
 
@@ -52,9 +52,10 @@ class Recipe:
         """A role whose enhancement is given has its model too, and no time for overfitting."""
         return replace(self, models=(self.given[role].model,), time_budget=0) if role in self.given else self
 
-    @property
+    @cached_property
     def effort(self) -> Effort:
         if not (bank := self.bank(values=True)):
             return Effort(self.config.quick)
-        hope = 0 if self.time_budget == 0 else self.config.columns.hope
-        return Effort(self.config.quick, partial(expected_bytes, bank, self.config.columns.overfit, hope))
+        return Effort(
+            self.config.quick, Forecast(bank, self.settings(values=True, share=1), self.time_budget)
+        )

@@ -167,7 +167,36 @@ def files_digest(folder):
     return hashlib.sha256(b"".join(path.name.encode() + path.read_bytes() for path in paths)).hexdigest()
 
 
+def by_value_networks(preset, model_name, cloud):
+    """With every column that they can take, however few its rows, and a brief overfitting."""
+    config = presets.get_config(preset)
+    config.columns.hope, config.least_share, config.overfit.max_steps = 1.0, 0.0, 0
+    config.columns.models = (model_name,)
+    config.columns.overfit.update(
+        steps=64, steps_per_million=0, min_nodes=0, max_epochs=64.0, rate_weight=4.0
+    )
+    config.columns.overfit.always_send = True
+    with mock.patch("hybridinr_jax.packing.offers.FEWEST_ROWS", 0):
+        return hpc.compress(cloud, config=config)
+
+
+def measured(positions, *names, size=100, dtype="u1"):
+    """A cloud with these attributes, which vary smoothly along its rows."""
+    rng, rows = np.random.default_rng(0), np.arange(len(positions))
+    waves = (
+        (1.2 + np.sin(rows / (9 + k)) + rng.normal(0, 0.03, len(rows))) * size for k in range(len(names))
+    )
+    return hpc.Cloud(positions, {name: wave.astype(dtype) for name, wave in zip(names, waves, strict=True)})
+
+
 def recipes(scratch):
+    colours = "red", "green", "blue"
+    voxels, shots = measured(samples.terrain(30), *colours), instruments.sweep(4)[0].reshape(-1, 3)
+    survey = measured(samples.scan(700).positions, "intensity", *colours, size=20_000, dtype="u2")
+    yield "default-colour", lambda: by_value_networks("default", "colour", voxels)
+    yield "max-colour-max", lambda: by_value_networks("max", "colour-max", voxels)
+    yield "default-values", lambda: by_value_networks("default", "values", measured(shots, "intensity"))
+    yield "max-values-max", lambda: by_value_networks("max", "values-max", survey)
     for preset in presets.NAMES:
         for name in presets.get_config(preset).models:
             yield f"{preset}-{name}", lambda p=preset, n=name: overfitted(p, n)

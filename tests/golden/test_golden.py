@@ -94,7 +94,10 @@ def test_the_plain_decoder_agrees(name):
     frames = [entry for entry in entries if isinstance(entry, container.Frame)]
     assert frames or hpc.info(stream(name)).parts.stored
     for entry in frames:
-        tiles = [(tile.cells if len(tile.cells) else None, vars(tile.parts).values()) for tile in entry.tiles]
+        tiles = [
+            (tile.cells if len(tile.cells) else None, vars(tile.parts).values(), *tile.payloads)
+            for tile in entry.tiles
+        ]
         frame = packing.decode(entry.preamble.header, tiles, entry.preamble.positions)
         if entry.cloud_check is None:
             assert np.array_equal(frame.positions, by_name[entry.name.decode()].positions)

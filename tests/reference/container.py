@@ -7,12 +7,13 @@ parts, its tiles' cells, and the two checks that need the unpacked cloud.
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import xxhash
 import zstandard
 from msgspec import msgpack
-from reference import geometry
+from reference import geometry, values
 from reference.model import enhanced, read_model, shipped_models
 
 MODEL, REFINER, FRAME, FILE, FOLDER, LINK, INDEX, SENSOR_FIT = range(8)
@@ -38,6 +39,7 @@ class Tile:
     cells: np.ndarray  # uint32 [cells, 3] in Morton order; no rows if the tile has no octree
     points: int
     box: list[list[float]] | None
+    payloads: list  # of values, as `groups.Groups` takes them
 
 
 @dataclass(frozen=True)
@@ -156,6 +158,12 @@ def refined_model(records, number):
     return enhanced(model, enhancement)
 
 
+def read_values(payload, model, expected, group):
+    columns = values.decode(payload, model, group)
+    assert check(columns.astype("<u4").tobytes()) == expected
+    return columns
+
+
 def read_frame(record, records):
     name, stat, preamble, rows, cloud_check, file_check, *rest = record.fields
     preamble = Parts(*preamble)
@@ -163,8 +171,17 @@ def read_frame(record, records):
         assert records[record.number - rest[0]].type == SENSOR_FIT
         preamble = Parts(preamble.header, *records[record.number - rest[0]].fields)
     tiles = []
-    for blob, (part_sizes, refiner, count, cells_check, extra_rows, box) in checked_blobs(record, rows):
-        *parts, payload = cut(blob, part_sizes)
+    for blob, (part_sizes, refiner, count, cells_check, extra_rows, box, *more) in checked_blobs(
+        record, rows
+    ):
+        (groups,) = padded(more, [])
+        sizes = [size for size, _, _ in groups]
+        *parts, rest = cut(blob, part_sizes)
+        payload, *coded, _ = cut(rest, [len(rest) - sum(sizes), *sizes])
+        readers = [
+            partial(read_values, data, refined_model(records, record.number - back), expected)
+            for data, (_, back, expected) in zip(coded, groups, strict=True)
+        ]
         if refiner:
             cells = geometry.decode(payload, refined_model(records, record.number - refiner))
             assert check(cells.astype("<u4").tobytes()) == cells_check
@@ -172,7 +189,7 @@ def read_frame(record, records):
             cells = np.zeros((0, 3), np.uint32)
             assert not payload and cells_check == 0
         assert len(cells) == count
-        tiles.append(Tile(Parts(*parts), cells, count + extra_rows, read_box(box)))
+        tiles.append(Tile(Parts(*parts), cells, count + extra_rows, read_box(box), readers))
     return Frame(name, read_stat(stat), preamble, tiles, cloud_check, file_check)
 
 

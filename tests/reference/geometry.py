@@ -60,7 +60,7 @@ class Payload:
     depth: int
     tail: int
     viewpoint: list[int] | None
-    lanes: list[bytes]
+    substreams: list[bytes]
     by_planes: int = 0
 
 
@@ -70,8 +70,8 @@ def read_payload(data: bytes) -> Payload:
     start = 2 + data[1]
     tail, viewpoint, sizes, *by_planes = msgspec.msgpack.decode(data[2:start])
     edges = [*itertools.accumulate(sizes, initial=start), len(data)]
-    lanes = [data[a:b] for a, b in itertools.pairwise(edges)]
-    return Payload(data[0] - 128, tail, viewpoint, lanes, *by_planes)
+    substreams = [data[a:b] for a, b in itertools.pairwise(edges)]
+    return Payload(data[0] - 128, tail, viewpoint, substreams, *by_planes)
 
 
 def stages(scale, schedule):
@@ -153,7 +153,7 @@ def bytes_by_planes(positions, decoder):
 def decode(data: bytes, model: Model) -> np.ndarray:
     """A payload's cells, uint32 [cells, 3] in Morton order. Any enhancement is already in `model`."""
     payload = read_payload(data)
-    decoders = [RangeDecoder(lane) for lane in payload.lanes]
+    decoders = [RangeDecoder(substream) for substream in payload.substreams]
     scale = None
     for _ in range(payload.depth - payload.tail):
         scale = Scale(scale, payload.depth, payload.viewpoint)
@@ -162,7 +162,9 @@ def decode(data: bytes, model: Model) -> np.ndarray:
                 continue
             count = max(n for n in (1, 2, 4, 8, 16) if n == 1 or n <= min(len(decoders), len(stage) / 1024))
             runs = np.array_split(stage, count)
-            codes = [run_program(model, scale, run, decoders[lane]) for lane, run in enumerate(runs)]
+            codes = [
+                run_program(model, scale, run, decoders[substream]) for substream, run in enumerate(runs)
+            ]
             scale.codes[stage] = np.concatenate(codes)
             assert scale.codes[stage].all()
             if number == 0:

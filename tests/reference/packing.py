@@ -10,6 +10,7 @@ import zstandard
 from pcodec import standalone
 from reference import quick
 from reference.columns import Known, wrap, zeros
+from reference.groups import Groups
 from reference.neighbours import adjacent, alike, chain, morton, nearest
 from reference.predictor import distances, model
 from reference.sensors import Sensor
@@ -75,7 +76,10 @@ class Fields(io.BytesIO):
 
 
 def decode(header, tiles, fit=b""):
-    """`header` and `fit` are the preamble's first parts. A tile is its cells, or None, and its four parts."""
+    """`header` and `fit` are the preamble's first parts. A tile is its cells, or None, and its four parts.
+
+    Any payloads of values follow those.
+    """
     source = Fields(header)
     (flags,) = source.read(1)
     transform = [source.real() for _ in range(6)] if flags & 32 else [1.0] * 3 + [0.0] * 3
@@ -87,17 +91,18 @@ def decode(header, tiles, fit=b""):
     types = [dtype for group in coded for dtype in group]
 
     places, pieces = [], [[np.empty(0, dtype) for dtype in types]]
-    for cells, parts in tiles:
+    for cells, parts, *payloads in tiles:
         header, positions, order, others = map(Fields, parts)
         rows, jumps = Fields(order.blob()).sparse() if flags & 16 else ([], [])
         if fit:
             sensor, rest = Sensor(Fields(fit), types[0]), Fields(positions.blob())
             sort = positions.count()
-            measured = tile([np.dtype("i4")] * 3 + types[3:], None, header, positions, order, others)
+            groups = Groups(payloads, sensor.instrument.raster)
+            measured = tile([np.dtype("i4")] * 3 + types[3:], None, header, positions, order, others, groups)
             listed = sensor.positions(rest, measured[:3], remainder) + measured[3:]
             pieces.append(sensor.in_order(listed, sort))
         else:
-            pieces.append(tile(types, cells, header, positions, order, others))
+            pieces.append(tile(types, cells, header, positions, order, others, Groups(payloads)))
         steps = np.ones(len(pieces[-1][0]), np.int64)
         steps[rows] += np.array(jumps, np.int64)
         places.extend(np.cumsum(steps) - 1 + (0 if flags & 16 else len(places)))
@@ -117,7 +122,7 @@ def column_types(dtype, name):
     return [np.dtype(f"u{dtype.itemsize}") if dtype in (np.float16, bool) else dtype]
 
 
-def tile(types, cells, header, positions, order, attributes):
+def tile(types, cells, header, positions, order, attributes, groups):
     values, known, first = {}, {}, []
     if cells is None:
         count = header.count()
@@ -138,7 +143,9 @@ def tile(types, cells, header, positions, order, attributes):
     for number in *first, *range(len(types)):
         if number not in values:
             source = positions if number in (0, 1, 2, len(types)) else attributes
-            values[number] = column(source, number, [*types, np.dtype("u1")][number], count, values, known)
+            values[number] = column(
+                source, number, [*types, np.dtype("u1")][number], count, values, known, groups
+            )
     rows, seen = range(count), 0
     if order.remain():
         rows = []
@@ -158,7 +165,7 @@ def ordered(source, distinct):
     return [cells.pop(rank) for rank in source.series(len(cells))] if ranked else cells
 
 
-def column(source, number, dtype, count, values, known):
+def column(source, number, dtype, count, values, known, groups):
     method = source.count()
     if method == 0:
         return np.repeat(source.array(1, dtype), count)
@@ -166,6 +173,9 @@ def column(source, number, dtype, count, values, known):
         return source.array(count, dtype)
     if method == 2:
         return np.frombuffer(source.squeezed(), dtype)
+    if method == 15:
+        known[number] = groups.column(source, number, count, values, known)
+        return remainder(source, known[number].index[:-1], dtype)
     argument, memory, *others = (source.count() for _ in range(6))
     key, *guides = (known[other - 1] if other else zeros(count) for other in others)
     axes = [values[axis] for axis in range(3) if axis in values]

@@ -87,17 +87,24 @@ def model_file(name):
     return (WEIGHTS / f"{name}.hpm").read_bytes()
 
 
-@pytest.fixture(scope="module", params=[*(name for name in model.shipped_names() if not model.named(name).codes_values), "written-child", "written-parity"])
+@pytest.fixture(
+    scope="module",
+    params=[
+        *(name for name in model.shipped_names() if not model.named(name).codes_values),
+        "written-child",
+        "written-parity",
+    ],
+)
 def models(request):
     """One model file, as the codec reads it and as the reference does."""
     file = model_file(request.param)
     return model.Model.from_bytes(file), read_model(file)
 
 
-def round_trip(models, cells, lanes=1, changes=b"", tail=0):
+def round_trip(models, cells, substreams=1, changes=b"", tail=0):
     theirs, ours = models
     cells = np.unique(cells.astype(np.uint32), axis=0)
-    data = TileCodec(theirs, changes).encode(octree.build(cells).with_tail(tail), lanes)
+    data = TileCodec(theirs, changes).encode(octree.build(cells).with_tail(tail), substreams)
     decoded = geometry.decode(data, enhanced(ours, changes))
     assert sorted(decoded.tolist()) == cells.tolist()
     return geometry.read_payload(data)
@@ -112,11 +119,11 @@ def test_a_payload_decodes(models, cloud):
     round_trip(models, cloud())
 
 
-def test_lanes_decode(models):
+def test_substreams_decode(models):
     # At the last scale, one stage has just over 2,048 nodes, and the others too few to share out.
-    payload = round_trip(models, np.vstack([4 * surface(46)[:2053], surface(10)]), lanes=2)
-    assert len(payload.lanes) == (1 if has_op(models, "taps", 27) else 2)
-    assert all(payload.lanes)
+    payload = round_trip(models, np.vstack([4 * surface(46)[:2053], surface(10)]), substreams=2)
+    assert len(payload.substreams) == (1 if has_op(models, "taps", 27) else 2)
+    assert all(payload.substreams)
 
 
 @pytest.mark.parametrize(("cells", "tail"), [(surface(50) * 11, 6), (outliers(), 31)])

@@ -31,7 +31,7 @@ S: Any = np.int64
 def _earlier(steps: Any, reach: int) -> list[tuple[int, ...]]:
     """Those steps that lead to an earlier front within this squared distance, nearest first."""
     near = [step for step in steps if _FRONT @ step < 0 and np.dot(step, step) <= reach]
-    return sorted(near, key=lambda step: (np.dot(step, step), -(_FRONT @ step), step))
+    return sorted(near, key=lambda step: (int(np.dot(step, step)), -int(_FRONT @ step), step))
 
 
 _FLAT = _earlier(product((0,), range(-4, 5), range(-4, 5)), 20)
