@@ -192,7 +192,8 @@ def measured(positions, *names, size=100, dtype="u1"):
 def recipes(scratch):
     colours = "red", "green", "blue"
     voxels, shots = measured(samples.terrain(30), *colours), instruments.sweep(4)[0].reshape(-1, 3)
-    survey = measured(samples.scan(700).positions, "intensity", *colours, size=20_000, dtype="u2")
+    flight = np.cumsum(np.random.default_rng(0).integers(20, 60, (700, 3)), axis=0, dtype="i4") % 5000
+    survey = measured(flight, "intensity", *colours, size=20_000, dtype="u2")
     yield "default-colour", lambda: by_value_networks("default", "colour", voxels)
     yield "max-colour-max", lambda: by_value_networks("max", "colour-max", voxels)
     yield "default-values", lambda: by_value_networks("default", "values", measured(shots, "intensity"))

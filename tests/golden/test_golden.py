@@ -17,6 +17,8 @@ from hybridinr_jax.signals import model
 from hybridinr_jax.signals.occupancy import octree
 from hybridinr_jax.signals.occupancy.payload import Payload
 from hybridinr_jax.signals.occupancy.walk import TileCodec
+from hybridinr_jax.signals.values.table import Search
+from hybridinr_jax.signals.values.walk import ValueCodec
 
 MODELS, STREAMS, FILES = json.loads(MANIFEST.read_text()).values()
 OVERFITTED = [f"{preset}-{name}" for preset in presets.NAMES for name in presets.get_config(preset).models]
@@ -111,3 +113,11 @@ def test_a_stream_holds_every_quick_method(monkeypatch):
     monkeypatch.setattr(KnownColumns, "side_information", lambda *own: used.add(own[-1].method) or side(*own))
     hpc.verify(stream("quick-methods"))
     assert used == set(range(Method.ADJACENT, Method.INDICES + 1))
+
+
+def test_the_streams_of_values_use_every_search(monkeypatch):
+    used, decode = set(), ValueCodec.decode
+    monkeypatch.setattr(ValueCodec, "decode", lambda *own: used.add(own[2].search) or decode(*own))
+    for name in "default-colour", "default-values", "max-values-max":
+        hpc.verify(stream(name))
+    assert used == set(Search)

@@ -42,7 +42,6 @@ class Values:
         return self.surroundings.rows
 
     points = nodes
-    tail = 0  # None of them bypasses the networks.
 
     @property
     def arrays(self) -> tuple[np.ndarray, ...]:
