@@ -54,7 +54,7 @@ def rounds_of(surroundings: Surroundings) -> Rounds:
     count, cells, search = surroundings.rows, surroundings.cells, surroundings.search
     period, times = max(-(-count // ROUND_ROWS), FEWEST_ROUNDS), np.arange(count, dtype=np.int32)
     if search in _STEPS:
-        times = sum(axis.astype(np.int32) * int(pace) for axis, pace in zip(cells, _FRONT, strict=True))
+        times = _weighted(cells, _FRONT.astype(np.int32))
         times -= times.min()
     elif search == Search.NEAREST:
         along = morton_order(np.ascontiguousarray(cells.T, np.uint32))
@@ -65,7 +65,7 @@ def rounds_of(surroundings: Surroundings) -> Rounds:
     order, ends = np.argsort(rounds, kind="stable"), np.cumsum(np.bincount(rounds))
     references = np.empty((count, REFERENCES), np.int32)
     if search in _STEPS:
-        keys = sum(axis * stride for axis, stride in zip(cells, _STRIDES, strict=True)).take(order)
+        keys = _weighted(cells, _STRIDES).take(order)
         _probe(keys, ends, _STEPS[search] @ _STRIDES, np.full(_SLOTS, -1), references)
     elif search == Search.NEAREST:
         points = np.pad(
@@ -80,6 +80,14 @@ def rounds_of(surroundings: Surroundings) -> Rounds:
                 rounds[order] >= back, turns[np.maximum(order - back, 0)], NONE
             )
     return Rounds(order, ends, references)
+
+
+def _weighted(cells: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`weights @ cells`, in the weights' type. NumPy has no quick product of integer matrices."""
+    x, y, z = (
+        np.multiply(axis, weight, dtype=weights.dtype) for axis, weight in zip(cells, weights, strict=True)
+    )
+    return x + y + z
 
 
 def _inverse(permutation: np.ndarray) -> np.ndarray:
