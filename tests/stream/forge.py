@@ -157,6 +157,8 @@ def seeds(folder):
     yield hpc.compress(rng.normal(0, 20, (100, 3)).astype("f4"), **options)
     yield hpc.compress(rng.integers(0, 4096, (60, 3)), geometry_only=True, **options)
     yield embedded(surface)
+    for name in "default-colour", "default-values", "max-values-max":  # every search of the value networks
+        yield (Path(__file__).parents[1] / "golden" / f"{name}.hpc").read_bytes()
 
 
 def embedded(positions):

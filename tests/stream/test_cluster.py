@@ -3,6 +3,7 @@ import socket
 
 import pytest
 from stream import samples
+from values.test_streams import as_cloud, assert_same, unfitted
 
 import hybridinr_jax as hpc
 from hybridinr_jax.jobs import cluster
@@ -28,3 +29,12 @@ def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
         with pytest.raises(hpc.CodecError, match=f"no scheduler answers at {address}"):
             hpc.compress(samples.terrain(4), preset="fast", scheduler=address)
+
+
+def test_workers_code_values_as_a_local_run_does():
+    cloud, config = as_cloud("8 bits"), unfitted()
+    with clusters.losing_a_worker() as (address, _):
+        data = hpc.compress(cloud, config=config, scheduler=address)
+        assert_same(cloud, *hpc.decompress(data, scheduler=address))
+    assert data == hpc.compress(cloud, config=config)
+    assert hpc.info(data).parts.values
