@@ -16,6 +16,7 @@ from hybridinr_jax.configs.presets import NAMES as PRESETS
 PEERS = ZSTD, XZ, PCODEC, LAZ, GPCC
 # What each kind of file is kept with today. Times are set beside the first.
 USUAL = {VOXELS: (GPCC,), SWEEPS: (ZSTD, XZ), DEPTH: (ZSTD, XZ), SURVEYS: (LAZ,), OTHER: (ZSTD, XZ)}
+SWITCH_BYTES = 20  # with which a stream says that a switch was given, and what it discarded
 SMALL_BYTES = 10_000  # In a smaller input, the container's fixed bytes may outweigh any saving.
 Runs = Sequence[Run[Measurement]]
 
@@ -73,7 +74,8 @@ def faults(runs: Runs) -> dict[str, str]:
         for codec, other in pairs + [("default", XZ)] * (results.source.input_bytes > SMALL_BYTES):
             if (results.size(codec, other) or 0) > 1:
                 more, less = (results.rows[name].bytes for name in (codec, other))
-                found[f"{results.source.set}, {codec}"] = f"it takes {more:,} bytes, and {other} {less:,}"
+                if other == XZ or more > less + SWITCH_BYTES:
+                    found[f"{results.source.set}, {codec}"] = f"it takes {more:,} bytes, and {other} {less:,}"
     return found
 
 

@@ -58,7 +58,7 @@ def test_the_headline_is_a_mean_over_a_kind_with_times_from_within_a_run():
 
 @pytest.mark.parametrize(("input_bytes", "labels"), [(20_000, ["a, default"]), (9000, [])])
 def test_a_stream_that_is_larger_than_it_should_be_is_a_fault(input_bytes, labels):
-    sizes = {"xz -9": 500, "default": 501, "default --any-order": 502, "default --geometry-only": 501}
+    sizes = {"xz -9": 500, "default": 501, "default --any-order": 522, "default --geometry-only": 521}
     runs = [files_run("1", "a", {codec: (size, 1, 1) for codec, size in sizes.items()}, input_bytes)]
     assert list(file_comparison.faults(runs)) == ["a, default --any-order", *labels]
 

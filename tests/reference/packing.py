@@ -165,7 +165,7 @@ def ordered(source, distinct):
     return [cells.pop(rank) for rank in source.series(len(cells))] if ranked else cells
 
 
-def column(source, number, dtype, count, values, known, groups):
+def column(source, number, dtype, count, values, known, groups=None):
     method = source.count()
     if method == 0:
         return np.repeat(source.array(1, dtype), count)
