@@ -28,7 +28,7 @@ def get_config(name: str = "default") -> ConfigDict:
         config.minor_models = "dense-prior", "sparse-prior"
         config.columns.models = "colour", "values"
         config.columns.overfit.update(
-            steps=512, steps_per_million=1000, max_steps=2048, max_batches=1024, rate=0.01
+            steps=512, steps_per_million=1000, max_steps=2048, max_batches=1024, rate=0.008
         )
     elif name == "max":
         config.models = "dense-max", "sparse-max"

@@ -23,6 +23,7 @@ SAVINGS = {Search.VOXELS: 0.15, Search.RASTER: 0.35, Search.NEAREST: 0.07, Searc
 # On a chain of positions it saves anything from a twentieth to a half, so a brief overfitting must tell.
 REHEARSAL = {"steps": 192, "steps_per_million": 0, "rate": 0.012}
 REHEARSED_ROWS = 100_000  # at least; fewer cannot teach a network a scanner's pattern
+SAVINGS_AFTER_REHEARSAL = 0.04
 RECORD_BYTES = 64  # that name the model, and hold the ranges and checksums
 
 
@@ -53,7 +54,7 @@ class Forecast:
             brief.overfit.update(REHEARSAL)
             (refiner,) = fit([[values]], brief, self.bank[-1:])
             program = enhancement.apply(refiner.model, refiner.enhancement)
-            return [ValueCodec(program)], kept  # A small sample costs the adaptive model about what is left.
+            return [ValueCodec(program)], kept * (1 - SAVINGS_AFTER_REHEARSAL)
         return codecs, kept * (1 - SAVINGS[search])
 
 

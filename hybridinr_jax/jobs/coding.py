@@ -20,6 +20,7 @@ from hybridinr_jax.jobs.tiles import Network
 from hybridinr_jax.jobs.workers import MEMORY_BYTES, Workers
 from hybridinr_jax.signals.codecs import Part
 from hybridinr_jax.signals.occupancy.octree import Octree, Tail
+from hybridinr_jax.signals.values.table import Search
 
 GOPCS_A_FIT = 4  # vmapped together on one machine
 CORES = 8  # that a GoPC can keep busy, however few its tiles
@@ -90,6 +91,8 @@ def _roles(gopc: Gopc, config: ConfigDict) -> dict[_Role, list[Part]]:
         share = gopc.expected[part.role] / total if gopc.expected[part.role] else 1
         # Powers of two, so that the same role of several GoPCs can be overfitted together.
         effort = 2.0 ** min(round(log2(2 * share)), 0) if share >= config.least_share else 0
+        if not isinstance(part, Octree) and part.surroundings.search == Search.CHAIN:
+            effort *= 2  # It has a whole scanning pattern to learn.
         roles[_Role(part.role, effort)].append(part)
     return roles
 

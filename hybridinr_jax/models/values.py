@@ -12,7 +12,8 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from hybridinr_jax.kernels.program import CURVE_LOGITS
-from hybridinr_jax.models.layers import MLP, Activations, Conv, Ops, Output, Prior
+from hybridinr_jax.models import tuned
+from hybridinr_jax.models.layers import MLP, Conv, Ops, Output, Prior
 from hybridinr_jax.signals.groups import group_named
 from hybridinr_jax.signals.values.groups import CODED, SCHEDULE
 from hybridinr_jax.signals.values.table import COLUMNS
@@ -22,7 +23,7 @@ def _width(names: tuple[str, ...]) -> int:
     return sum(group_named(name, SCHEDULE).width for name in names)
 
 
-class Network(nnx.Module):
+class Network(tuned.Network):
     """A trunk and a head for each column, which may also read those of a network before it."""
 
     def __init__(self, config: ConfigDict, before: ConfigDict | None, *, rngs: nnx.Rngs) -> None:
@@ -46,21 +47,9 @@ class Network(nnx.Module):
         return Prior(features, hidden, logits)
 
 
-class PPN(Network):
-    """The pretrained prior network."""
-
-    def __init__(self, config: ConfigDict, *, rngs: nnx.Rngs) -> None:
-        super().__init__(config.ppn, None, rngs=rngs)
-
-    def __call__(self, ops: Ops) -> Prior:
-        return self.predict(ops, None)
+class PPN(tuned.PPN, Network):
+    """The pretrained prior network, joined to its DAR as in the tuned family."""
 
 
-class DAR(Network):
-    """The distribution-agnostic refiner. It reads the prior just before its last sum."""
-
-    def __init__(self, config: ConfigDict, *, rngs: nnx.Rngs) -> None:
-        super().__init__(config.dar, config.ppn, rngs=rngs)
-
-    def __call__(self, ops: Ops, prior: Prior | None) -> Activations:
-        return self.predict(ops, prior).logits
+class DAR(tuned.DAR, Network):
+    """The distribution-agnostic refiner."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
@@ -17,6 +18,7 @@ from hybridinr_jax.signals.values.table import COLUMNS, GUIDES, VALUE_BITS, Sear
 Ways = list[list[Group]]  # to code some columns, of which one is taken
 FEWEST_ROWS = 4096
 _RANGE = 2  # the column, in a tile with a sensor
+_LONG_RUN, _LONG_STRIDE = 4096, 6  # A long trial takes every sixth run of rows.
 _FEWEST_BITS = 0.5  # a row; a cheaper column is a category, which the adaptive model learns better
 _NOISE_BITS = 11  # a row; the bits below so many are stored raw
 _PRICE = 0.05  # the bits that the networks must save on a row to be worth their time
@@ -165,13 +167,21 @@ class _Offers:
         role = " ".join([group.search.name, *(_family(self.names[column]) for column in group.members)])
         surroundings = self.learned.surroundings(group, self.rows, values, indices)
         candidate = Values(surroundings, narrowest(np.stack(numbers)), role)
-        offered = Offered(candidate, self.effort.network_bytes(candidate, self.planner.sample))
-        before = sum(self.sizes.get(column, 0) for column in group.members)
+        rows, sizes = self._long_trial if group.search == Search.CHAIN else (self.planner.sample, self.sizes)
+        offered = Offered(candidate, self.effort.network_bytes(candidate, rows))
+        before = sum(sizes.get(column, 0) for column in group.members)
         price = _PRICE * self.rows / 8 + _MARGIN * sum(self.choices[column].size for column in group.members)
         saved = before - offered.size - sum(low for _, low in splits) * self.rows / 8 - price
         return saved, {
             n: Member(group, offered, *split) for n, split in zip(group.members, splits, strict=True)
         }
+
+    @cached_property
+    def _long_trial(self) -> tuple[np.ndarray, dict[int, float]]:
+        """More rows, and the sizes that they suggest. A short sample misjudges a list's axes by a seventh."""
+        rows = np.flatnonzero(np.arange(self.rows) // _LONG_RUN % _LONG_STRIDE == 0)
+        first = list(self.choices.values())[: 1 + max(self.turns[axis] for axis in range(AXES))]
+        return rows, self.sizes | self.planner.sizes_on(rows, first)
 
     def _split(self, column: int) -> tuple[int, int]:
         """A column's origin, and how many of its low bits stay with packing."""

@@ -198,6 +198,18 @@ class Planner:
     def _scaled(self, size: int) -> float:
         return size * self.table.rows / len(self.sample)
 
+    def sizes_on(self, rows: np.ndarray, choices: Sequence[Choice]) -> dict[int, float]:
+        """What the adaptive model takes for a list's first columns, judging by these rows."""
+        table, sizes = KnownColumns(self.table.rows, references=self.table.references), {}
+        for choice in choices:
+            if choice.known and choice.plan.method in (Method.CHAIN, Method.ALIKE, Method.NEAREST):
+                coded = predictor.encode(
+                    choice.known, table.side_information(choice.column, choice.plan), rows
+                )
+                sizes[choice.column] = len(coded) * table.rows / len(rows)
+            table.add(choice.column, self.columns[choice.column].values, choice.known)
+        return sizes
+
     def remainder(self, column: int) -> float:
         """The bytes that a column needs besides its indices."""
         out, sample = Writer(), self.columns[column].take(self.sample)
