@@ -33,21 +33,21 @@ class Forecast:
     config: ConfigDict  # for fitting values
     time_budget: float | None
 
-    def __call__(self, values: Values, rows: np.ndarray) -> float:
+    def __call__(self, values: Values, rows: np.ndarray, share: float) -> float:
         rounds, chosen = rounds_of(values.surroundings), np.zeros(values.nodes, bool)
         chosen[rows] = True
         tile, turns = arrange(values, rounds)[0], np.flatnonzero(chosen[rounds.order])
-        codecs, kept = self._prospects(values)
+        codecs, kept = self._prospects(values, share)
         bits = min(codec.bits(tile, turns) for codec in codecs)
         return kept * bits / 8 * values.nodes / len(turns) + RECORD_BYTES
 
-    def _prospects(self, values: Values) -> tuple[list[ValueCodec], float]:
+    def _prospects(self, values: Values, share: float) -> tuple[list[ValueCodec], float]:
         """The codecs to try, and the share of their bytes that overfitting should leave."""
         codecs, search = list(map(_base_codec, self.bank)), values.surroundings.search
         if self.time_budget == 0 or values.nodes < self.config.overfit.min_nodes:
             return codecs, 1
         kept = 1 - self.config.columns.hope
-        if not steps_for([values], self.config.overfit):
+        if share < self.config.least_share or not steps_for([values], self.config.overfit):
             return codecs, kept
         if search == Search.CHAIN and values.nodes >= REHEARSED_ROWS and kept and self.time_budget is None:
             brief = deepcopy(self.config)

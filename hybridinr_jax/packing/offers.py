@@ -1,6 +1,7 @@
 """The encoder's choice of the columns to leave to the value networks, by a trial on the planner's sample."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -65,13 +66,8 @@ class _Offers:
         learned: Learned,
         effort: Effort,
     ) -> None:
-        self.names, self.planner, self.search, self.learned, self.effort = (
-            names,
-            planner,
-            search,
-            learned,
-            effort,
-        )
+        self.names, self.planner, self.search = names, planner, search
+        self.learned, self.effort = learned, effort
         self.choices, self.rows = {choice.column: choice for choice in choices}, planner.table.rows
         # An octree's axes have no choice, and come before every column.
         self.turns = dict.fromkeys(range(AXES), -1) | {column: i for i, column in enumerate(self.choices)}
@@ -168,13 +164,25 @@ class _Offers:
         surroundings = self.learned.surroundings(group, self.rows, values, indices)
         candidate = Values(surroundings, narrowest(np.stack(numbers)), role)
         rows, sizes = self._long_trial if group.search == Search.CHAIN else (self.planner.sample, self.sizes)
-        offered = Offered(candidate, self.effort.network_bytes(candidate, rows))
+        offered = Offered(candidate, self.effort.network_bytes(candidate, rows, self._share(group)))
         before = sum(sizes.get(column, 0) for column in group.members)
         price = _PRICE * self.rows / 8 + _MARGIN * sum(self.choices[column].size for column in group.members)
         saved = before - offered.size - sum(low for _, low in splits) * self.rows / 8 - price
         return saved, {
             n: Member(group, offered, *split) for n, split in zip(group.members, splits, strict=True)
         }
+
+    def _share(self, group: Group) -> float:
+        """Of the tile's bytes, for all the columns that will share this group's enhancement."""
+        own = {_family(self.names[column]) for column in group.members}
+        return sum(self._family_sizes[family] for family in own) / max(sum(self._family_sizes.values()), 1)
+
+    @cached_property
+    def _family_sizes(self) -> dict[str, float]:
+        sizes: dict[str, float] = defaultdict(float)
+        for column, size in self.sizes.items():
+            sizes[_family(self.names[column])] += size
+        return sizes
 
     @cached_property
     def _long_trial(self) -> tuple[np.ndarray, dict[int, float]]:

@@ -37,8 +37,9 @@ class Effort:
     """What the preset lets packing spend time on. It changes a stream's size, never what comes back."""
 
     quick: bool = False  # Use only the methods that code at about the speed of a general compressor.
-    # What the value networks would make of some values, judging by these rows. Without it they get none.
-    network_bytes: Callable[[Values, np.ndarray], float] | None = None
+    # What the value networks would make of some values, judging by these rows and by their kind's share of
+    # the tile's bytes. Without it they get none.
+    network_bytes: Callable[[Values, np.ndarray, float], float] | None = None
 
 
 USUAL_EFFORT = Effort()

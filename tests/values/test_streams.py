@@ -9,6 +9,7 @@ import hybridinr_jax as hpc
 from hybridinr_jax.configs import presets
 from hybridinr_jax.fitting import gopc
 from hybridinr_jax.jobs import coding, journal
+from hybridinr_jax.jobs.recipe import Recipe
 from hybridinr_jax.signals import codecs, model
 from hybridinr_jax.signals.values.table import Search, Surroundings, Values
 
@@ -130,3 +131,15 @@ def test_gopcs_that_are_overfitted_together_each_gain():
         assert len(codecs.codec(base, refiner.enhancement).encode(values)) < len(
             codecs.codec(base).encode(values)
         )
+
+
+def test_a_forecast_counts_on_overfitting_only_where_there_will_be_some():
+    positions, colours = painted(150)
+    cells = (positions - positions.min(axis=0)).T.astype("u2")
+    values = Values(Surroundings(Search.VOXELS, cells, cells[:0], chained=True), colours)
+
+    def forecast(share, time_budget=None):
+        recipe = Recipe(presets.get_config("default"), None, time_budget, {})
+        return recipe.effort.network_bytes(values, np.arange(4096), share)
+
+    assert forecast(0.9) < forecast(0.05) == forecast(0.9, time_budget=0)

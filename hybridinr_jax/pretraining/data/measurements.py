@@ -117,7 +117,7 @@ def _sources(path: Path, kind: str) -> list[Source]:
         return []
     sources: list[Source] = [*_coloured(files.plain(cloud))]
 
-    def note(values: Values, _: np.ndarray) -> float:
+    def note(values: Values, *_: object) -> float:
         sources.extend([Measured(values)] * (values.nodes > len(cloud) // 4))  # not a trial on a few rows
         return 0
 
