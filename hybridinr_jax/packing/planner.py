@@ -1,6 +1,6 @@
 """The encoder's choice of how to code each column, by trials on a sample of a tile's rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, permutations
 
@@ -61,22 +61,14 @@ def _unpredicted(column: int, quantised: Quantised, sample: np.ndarray) -> Choic
     return min(choices, key=_size)
 
 
-def write_quickly(
-    out: Writer, table: KnownColumns, columns: Sequence[Quantised], given: Mapping[int, Plan]
-) -> bool:
-    """Write the attributes of a dense tile, unless it is small or too few of its rows touch earlier ones.
-
-    Some columns' plans may be `given`.
-    """
+def write_quickly(out: Writer, table: KnownColumns, columns: Sequence[Quantised]) -> bool:
+    """Write the attributes of a dense tile, unless it is small or too few of its rows touch earlier ones."""
     plan, sample = Plan(Method.ADJACENT, adjacent.FITTED_GROUPS), _sample(table.rows)
     if table.rows < _QUICK_ROWS:
         return False
     if np.count_nonzero(table.referred(plan).shares[sample, 0]) < _TOUCHING * len(sample):
         return False
     for column, quantised in list(enumerate(columns))[AXES:]:
-        if column in given:
-            write_column(out, table, column, quantised, given[column])
-            continue
         other, trial = _unpredicted(column, quantised, sample), Writer()
         if (
             other.plan.method != Method.CONSTANT

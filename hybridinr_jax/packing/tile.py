@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 
 from hybridinr_jax.files.cloud import Cloud
 from hybridinr_jax.packing.cells import estimated_bytes, fit_axes, may_suit_octree, read_axis, small_cells
-from hybridinr_jax.packing.columns import AXES, KnownColumns, Plan, read_column, write_column
+from hybridinr_jax.packing.columns import AXES, KnownColumns, read_column, write_column
 from hybridinr_jax.packing.grid import Grid
 from hybridinr_jax.packing.learned import Learned
 from hybridinr_jax.packing.listing import pack_list, plain_list, plan_list, unpack_list
@@ -207,20 +206,12 @@ def _with_attributes(
         for column in range(AXES, len(columns)):
             write_column(out, table, column, columns[column], chooser.plan(column))
         return spatial.tile(bytes(out))
-    search = Search.VOXELS if spatial.is_dense else Search.NEAREST
-
-    @cache
-    def plans() -> dict[int, Plan]:
-        planner = Planner(columns, table.copy())
-        choices = [planner.plan(column) for column in range(AXES, len(columns))]
-        return {
-            c.column: c.plan for c in with_networks(names, planner, choices, search, table.learned, effort)
-        }
-
-    given = {column: plan for column, plan in plans().items() if plan.member} if effort.network_bytes else {}
-    if len(given) == len(attributes) or not (spatial.is_dense and write_quickly(out, table, columns, given)):
-        for column, plan in plans().items():
-            write_column(out, table, column, columns[column], plan)
+    if spatial.is_dense and not effort.network_bytes and write_quickly(out, table, columns):
+        return spatial.tile(bytes(out))
+    planner, search = Planner(columns, table.copy()), Search.VOXELS if spatial.is_dense else Search.NEAREST
+    choices = [planner.plan(column) for column in range(AXES, len(columns))]
+    for choice in with_networks(names, planner, choices, search, table.learned, effort):
+        write_column(out, table, choice.column, columns[choice.column], choice.plan)
     return spatial.tile(bytes(out), table.learned.offered)
 
 
