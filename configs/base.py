@@ -82,7 +82,7 @@ def encoding() -> ConfigDict:
     tail.price = 0.03  # the bits that the networks must save on a node to be worth its time
     tail.isolated_scales = 32  # the most that they code of the scales in which every point is alone
     config.overfit = _overfitting()
-    config.least_share = 0.15  # of a GoPC's bytes; a signal with less is not overfitted
+    config.least_share = 0.2  # of a GoPC's bytes; a signal with less is not overfitted
     config.minor_models = ()  # quicker ones, for geometry that has less than that share
     config.columns = columns = ConfigDict()  # the value networks, for colours, ranges and other measurements
     columns.models = ()  # without any, packing codes every column itself
