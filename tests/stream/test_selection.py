@@ -25,7 +25,7 @@ def tile(east, point_format=1, scale=0.01, offset=None, vlrs=(CRS,), standard_ti
     """Ten metres square, with a point at each half metre."""
     header = laspy.LasHeader(point_format=point_format, version="1.4")
     header.scales, header.offsets = np.full(3, scale), np.array([east if offset is None else offset, 0, 0])
-    header.global_encoding.gps_time_type = int(standard_time)
+    header.global_encoding.value = int(standard_time)  # Its lowest bit says which time the file has.
     header.vlrs.extend(vlrs)
     for params in extra:
         header.add_extra_dim(params)
