@@ -14,8 +14,8 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self, TypedDict, Unpack, cast
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.format.container import Reader, Stream, reading
 from hybridinr_jax.format.names import printable, suffix_of
+from hybridinr_jax.format.reader import Reader, Stream, reading
 from hybridinr_jax.format.summary import Extracted, Info, summarise
 from hybridinr_jax.jobs.outputs import describe
 from hybridinr_jax.jobs.workers import Runtime, Workers

@@ -13,7 +13,7 @@ from hybridinr_jax.bench.sets import FrameSet, scratch
 from hybridinr_jax.bench.variants import Variant, check_stream
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.format import records
-from hybridinr_jax.format.container import reading
+from hybridinr_jax.format.reader import reading
 from hybridinr_jax.kernels.program import LOGIT_ONE
 from hybridinr_jax.signals import enhancement
 from hybridinr_jax.signals.model import Model, shipped

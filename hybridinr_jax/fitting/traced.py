@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ import xxhash
 from jax import export
 
 from hybridinr_jax.fitting import devices
-from hybridinr_jax.kernels.jit import cache_folder, keep_compiled_code, source_hash
+from hybridinr_jax.kernels.jit import cache_folder, keep_compiled_code, recall, remember, source_hash
 from hybridinr_jax.models import FAMILIES
 from hybridinr_jax.models.products import has_bfloat16
 
@@ -39,13 +38,8 @@ def _function(objective: str, method: str, shapes: Any, key: str) -> Callable[..
     sources = source_hash("fitting.objective", *(f"models.{family}" for family in FAMILIES))
     name = xxhash.xxh3_128_hexdigest(repr((key, sources, jax.__version__, has_bfloat16())).encode())
     path = cache_folder() / "traced" / name
-    with suppress(OSError):
-        stored = path.read_bytes()
-        if stored[:16] == xxhash.xxh3_128_digest(stored[16:]):
-            return export.deserialize(bytearray(stored[16:])).call
-    checks = [export.DisabledSafetyCheck.custom_call("LayoutConstraint")]  # the name holds JAX's version
-    code = export.export(jax.jit(fresh()), disabled_checks=checks)(*shapes).serialize()
-    with suppress(OSError):
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(xxhash.xxh3_128_digest(code) + code)
-    return export.deserialize(code).call
+    if (code := recall(path)) is None:
+        checks = [export.DisabledSafetyCheck.custom_call("LayoutConstraint")]  # the name holds JAX's version
+        code = bytes(export.export(jax.jit(fresh()), disabled_checks=checks)(*shapes).serialize())
+        remember(path, code)
+    return export.deserialize(bytearray(code)).call

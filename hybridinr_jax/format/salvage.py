@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.format import records
-from hybridinr_jax.format.container import EXTENT_BYTES, IDENTITY, MAGIC, Kind, Reader, Slot, TooNew
+from hybridinr_jax.format.container import EXTENT_BYTES, IDENTITY, MAGIC, Kind, Slot, TooNew
+from hybridinr_jax.format.reader import Reader
 from hybridinr_jax.format.records import CHECK, PREFIX, SYNC, Damaged
 
 WINDOW_BYTES = 1 << 22

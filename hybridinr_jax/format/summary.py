@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from hybridinr_jax.format import records
-from hybridinr_jax.format.container import Kind, Reader, Slot
+from hybridinr_jax.format.container import Kind, Slot
 from hybridinr_jax.format.names import printable
+from hybridinr_jax.format.reader import Reader
 from hybridinr_jax.packing.types import Box, Mode, Parts
 
 

@@ -13,8 +13,9 @@ from hybridinr_jax.files import format1
 from hybridinr_jax.files.cloud import Buffer, Cloud, Reading, ReadOptions
 from hybridinr_jax.format import records
 from hybridinr_jax.format.checks import array_check, cloud_check, values_check
-from hybridinr_jax.format.container import Reader, Slot, inflate, within
+from hybridinr_jax.format.container import Slot, inflate, within
 from hybridinr_jax.format.names import suffix_of
+from hybridinr_jax.format.reader import Reader
 from hybridinr_jax.format.records import Entry, File, Frame
 from hybridinr_jax.jobs import tiles
 from hybridinr_jax.jobs.tiles import Network

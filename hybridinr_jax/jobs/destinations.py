@@ -12,8 +12,10 @@ from typing import BinaryIO, cast
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.format import container
-from hybridinr_jax.format.container import Extent, Kind, Reader, Writer, reading, write_all
+from hybridinr_jax.format.container import Extent, Kind
+from hybridinr_jax.format.reader import SPOOL_BYTES, Reader, reading
 from hybridinr_jax.format.records import CHUNK_BYTES, Notes
+from hybridinr_jax.format.writer import Writer, write_all
 from hybridinr_jax.jobs import outputs
 
 
@@ -45,7 +47,7 @@ class Pipe(Destination):
     def __init__(self, pipe: BinaryIO, single: bool, tag: int) -> None:
         if hasattr(pipe, "isatty") and pipe.isatty():
             raise CodecError("a stream is not written to a terminal; redirect the output, or give a path")
-        held = cast(BinaryIO, SpooledTemporaryFile(container.SPOOL_BYTES))  # noqa: SIM115
+        held = cast(BinaryIO, SpooledTemporaryFile(SPOOL_BYTES))  # noqa: SIM115
         super().__init__(held, Writer(held, single, tag))
         self._pipe, self._sent_records = pipe, 0
 

@@ -9,7 +9,7 @@ from hybridinr_jax import files
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files import crs
 from hybridinr_jax.files.cloud import Cloud
-from hybridinr_jax.format.container import Reader
+from hybridinr_jax.format.reader import Reader
 from hybridinr_jax.format.records import Entry, File, Frame
 from hybridinr_jax.format.summary import EntryInfo, Info
 from hybridinr_jax.jobs.workers import Runtime, Workers

@@ -15,9 +15,11 @@ from msgspec.structs import replace as replace_fields
 
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.format import records
-from hybridinr_jax.format.container import Kind, Reader, Slot, Writer, within
+from hybridinr_jax.format.container import Kind, Slot, within
 from hybridinr_jax.format.names import check_names, some
+from hybridinr_jax.format.reader import Reader
 from hybridinr_jax.format.summary import Info, Tally
+from hybridinr_jax.format.writer import Writer
 from hybridinr_jax.jobs import destinations, grouping, outputs, prepare
 from hybridinr_jax.jobs.arrays import Snapshot, Snapshots
 from hybridinr_jax.jobs.coding import code_all

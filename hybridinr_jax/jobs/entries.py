@@ -15,7 +15,8 @@ import zstandard
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.format import boxes, records
 from hybridinr_jax.format.checks import values_check
-from hybridinr_jax.format.container import Writer, within
+from hybridinr_jax.format.container import within
+from hybridinr_jax.format.writer import Writer
 from hybridinr_jax.jobs.grouping import Gopc
 from hybridinr_jax.jobs.journal import Coded
 from hybridinr_jax.jobs.prepare import Prepared, may_store

@@ -15,8 +15,9 @@ from hybridinr_jax import files
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files import merge
 from hybridinr_jax.files.cloud import Buffer
-from hybridinr_jax.format.container import Kind, Reader, Slot, within
+from hybridinr_jax.format.container import Kind, Slot, within
 from hybridinr_jax.format.names import printable, suffix_of
+from hybridinr_jax.format.reader import Reader
 from hybridinr_jax.format.records import Entry, File, Frame, Link, Stat
 from hybridinr_jax.format.summary import Extracted, unread
 from hybridinr_jax.jobs import outputs

@@ -10,8 +10,9 @@ from typing import Self, overload
 from hybridinr_jax import files
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files.cloud import Cloud
-from hybridinr_jax.format.container import Kind, Slot, Stream, reading
+from hybridinr_jax.format.container import Kind, Slot
 from hybridinr_jax.format.names import printable, some, suffix_of
+from hybridinr_jax.format.reader import Stream, reading
 from hybridinr_jax.format.records import Entry, File, Frame, Link
 from hybridinr_jax.format.summary import unread
 from hybridinr_jax.jobs.decoder import Decoder

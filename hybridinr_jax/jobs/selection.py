@@ -10,8 +10,9 @@ from sys import platform
 from hybridinr_jax import files
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files import convert
-from hybridinr_jax.format.container import Kind, Reader, Slot, within
+from hybridinr_jax.format.container import Kind, Slot, within
 from hybridinr_jax.format.names import check_names, for_windows, matches_glob, printable, some, suffix_of
+from hybridinr_jax.format.reader import Reader
 from hybridinr_jax.format.records import Entry
 from hybridinr_jax.jobs.decoder import Decoder
 from hybridinr_jax.packing.box import reaches

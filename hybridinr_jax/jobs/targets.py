@@ -7,10 +7,11 @@ from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from hybridinr_jax.errors import CodecError
-from hybridinr_jax.format.container import Reader, write_all
 from hybridinr_jax.format.names import suffix_of
+from hybridinr_jax.format.reader import Reader
 from hybridinr_jax.format.records import CHUNK_BYTES
 from hybridinr_jax.format.summary import Extracted
+from hybridinr_jax.format.writer import write_all
 from hybridinr_jax.jobs.decoder import Decoder
 from hybridinr_jax.jobs.extract import extract
 from hybridinr_jax.jobs.selection import Selection

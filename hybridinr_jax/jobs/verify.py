@@ -9,8 +9,9 @@ from pathlib import Path
 from hybridinr_jax import files
 from hybridinr_jax.errors import CodecError
 from hybridinr_jax.files.cloud import Cloud, NotACloud
-from hybridinr_jax.format.container import Kind, Reader, Slot, within
+from hybridinr_jax.format.container import Kind, Slot, within
 from hybridinr_jax.format.names import check_names, file_id, some, suffix_of
+from hybridinr_jax.format.reader import Reader
 from hybridinr_jax.format.records import Entry, File, Folder, Frame, Link
 from hybridinr_jax.jobs.decoder import Decoder
 from hybridinr_jax.jobs.readings import Hints, Readings

@@ -13,6 +13,7 @@ from hybridinr_jax.packing.columns import AXES, Method, Plan
 from hybridinr_jax.packing.learned import PITCH_ONE, Group, Learned, Member, along_lines, narrowest
 from hybridinr_jax.packing.planner import Choice, Planner
 from hybridinr_jax.packing.rows import PACKED_COLOURS
+from hybridinr_jax.packing.scanner import TIME
 from hybridinr_jax.packing.types import Effort, Offered
 from hybridinr_jax.signals.values.table import COLUMNS, GUIDES, VALUE_BITS, Search, Values
 
@@ -26,7 +27,6 @@ _PRICE = 0.05  # the bits that the networks must save on a row to be worth their
 _MARGIN = 0.01  # and the share of the columns' bytes
 _STRENGTH = re.compile("intens|reflect|amplitude|signal|^i$", re.IGNORECASE)
 _ECHO = re.compile("^bit_fields|return_n", re.IGNORECASE)
-_TIME = re.compile("time|^t$", re.IGNORECASE)
 
 
 def colour_columns(names: Sequence[str]) -> tuple[int, ...]:
@@ -94,7 +94,7 @@ class _Offers:
         colours = colour_columns(names)
         if set(colours) <= set(after) and set(colours) & set(left):
             yield [[Group(colours, search, chained=True)]]
-        others = (column for column in left if column not in colours and not _TIME.search(names[column]))
+        others = (column for column in left if column not in colours and not TIME.search(names[column]))
         for _, related in groupby(others, lambda column: _family(names[column])):
             members = list(related)
             for start in range(0, len(members), COLUMNS):
@@ -127,7 +127,7 @@ class _Offers:
         if group.search == Search.VOXELS:
             guides = []
         elif group.members[0] < AXES:
-            guides = named(_TIME, _ECHO) if group.search == Search.CHAIN else []
+            guides = named(TIME, _ECHO) if group.search == Search.CHAIN else []
         elif group.search == Search.RASTER:
             guides = third + named(_STRENGTH, _ECHO)
         else:

@@ -7,10 +7,10 @@ import numpy as np
 
 from hybridinr_jax.packing.quantise import distinct_values
 
-_TIME = re.compile("time|^t$", re.IGNORECASE)
-_LEADING = re.compile(f"{_TIME.pattern}|return|bit_fields|ring|channel|laser", re.IGNORECASE)
+TIME = re.compile("time|^t$", re.IGNORECASE)
+_LEADING = re.compile(f"{TIME.pattern}|return|bit_fields|ring|channel|laser", re.IGNORECASE)
 _KEY = re.compile("return|bit_fields|ring|channel|laser|beam|^tick$|^column$", re.IGNORECASE)
-_CLOCK = re.compile(f"{_TIME.pattern}|^tick$|azimuth|^column$", re.IGNORECASE)
+_CLOCK = re.compile(f"{TIME.pattern}|^tick$|azimuth|^column$", re.IGNORECASE)
 
 
 def leading_columns(names: Sequence[str]) -> list[int]:
@@ -31,7 +31,7 @@ def clock_columns(names: Sequence[str]) -> list[int]:
 def by_time(names: Sequence[str], columns: Sequence[np.ndarray]) -> np.ndarray | None:
     """The order in which the points were scanned, if the file tells it and is not in it."""
     for name, times in zip(names, columns, strict=True):
-        unsorted = _TIME.search(name) and (times[1:] < times[:-1]).any()
+        unsorted = TIME.search(name) and (times[1:] < times[:-1]).any()
         if unsorted and len(distinct_values(times)) > len(times) // 16:
             return np.argsort(times, kind="stable")
     return None

@@ -7,7 +7,7 @@ from pathlib import Path
 from stream import samples
 
 import hybridinr_jax as hpc
-from hybridinr_jax.format.container import reading
+from hybridinr_jax.format.reader import reading
 
 
 def _span(data, rng):

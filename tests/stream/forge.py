@@ -22,7 +22,9 @@ from stream import samples
 import hybridinr_jax as hpc
 from hybridinr_jax.fitting.gopc import Refiner
 from hybridinr_jax.format import records
-from hybridinr_jax.format.container import FOOTER, Writer, reading
+from hybridinr_jax.format.container import FOOTER
+from hybridinr_jax.format.reader import reading
+from hybridinr_jax.format.writer import Writer
 from hybridinr_jax.jobs import coding, tiles
 from hybridinr_jax.packing.preamble import read_preamble, write_preamble
 from hybridinr_jax.signals.occupancy.octree import Tail

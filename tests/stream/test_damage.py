@@ -15,6 +15,7 @@ from stream import damage, forge, samples
 import hybridinr_jax as hpc
 from hybridinr_jax import files
 from hybridinr_jax.format import container, records
+from hybridinr_jax.format.reader import reading
 
 FAST = {"preset": "fast"}
 
@@ -40,7 +41,7 @@ def test_every_byte_of_a_stream_is_checked():
 
 def test_a_frame_of_the_same_size_from_another_stream_is_named():
     ours, theirs = (hpc.compress([np.array([[1, 2, 3]], kind)] * 2, **FAST) for kind in ("i4", "u4"))
-    with container.reading(ours) as reader:
+    with reading(ours) as reader:
         slot = reader.frames[1]
     start, end = slot.offset - slot.blob_bytes, slot.offset + slot.size
     with pytest.raises(hpc.CodecError, match=r"000001\.ply is damaged.*another stream"):
@@ -81,7 +82,7 @@ def test_a_newer_stream_or_model_says_so(monkeypatch, subject):
     with pytest.raises(hpc.CodecError, match=r"needs model 0000.*upgrade"):
         hpc.verify(parsed.build(changed(parsed.first(records.Refiner), model_hash=bytes(8))))
     with monkeypatch.context() as patch:
-        patch.setattr(container, "VERSION", 3)
+        patch.setattr("hybridinr_jax.format.writer.VERSION", 3)
         newer = parsed.build()
     for data in (newer, newer[:8] + b"laid out otherwise"):
         with pytest.raises(hpc.CodecError, match="has format 3, newer than 2; upgrade"):

@@ -14,7 +14,7 @@ from reference import container as plain
 from stream import samples
 
 import hybridinr_jax as hpc
-from hybridinr_jax.format import container
+from hybridinr_jax.format.reader import Reader, reading
 from hybridinr_jax.jobs import outputs, tiles
 
 FAST = {"preset": "fast", "time_budget": 0}
@@ -142,7 +142,7 @@ def test_many_flushes_keep_the_stream_small_and_quick_to_open(start):
         for number in range(300):
             writer.add_file(str(number), b"")
             writer.flush()
-    with container.reading(file) as reader:
+    with reading(file) as reader:
         assert len(reader.entries) == 301 and len(reader.chain) <= 9 and reader.size < 300 * 200
     assert len(plain.read(file.getvalue()).entries) == 301
 
@@ -151,11 +151,11 @@ def test_an_append_neither_reads_nor_changes_earlier_entries(command, monkeypatc
     samples.survey(Path("first"))
     samples.write(Path("second/day2/3.ply"), samples.scan(70))
     command("encode", "first", *FLAGS, "-o", "a.hpc")
-    before, offsets, read = Path("a.hpc").read_bytes(), [], container.Reader.read
-    with container.reading(before) as reader:
+    before, offsets, read = Path("a.hpc").read_bytes(), [], Reader.read
+    with reading(before) as reader:
         entries = range(14, reader.entries[-1].end)
     with monkeypatch.context() as patch:
-        patch.setattr(container.Reader, "read", lambda self, at, n: offsets.append(at) or read(self, at, n))
+        patch.setattr(Reader, "read", lambda self, at, n: offsets.append(at) or read(self, at, n))
         assert "added 1 frame" in command("encode", "second", *FLAGS, "--append", "-o", "a.hpc").out
     assert offsets and not set(offsets) & set(entries)
     assert Path("a.hpc").read_bytes()[14 : len(before)] == before[14:]

@@ -9,7 +9,7 @@ import pytest
 from stream import samples
 
 import hybridinr_jax as hpc
-from hybridinr_jax.format import container
+from hybridinr_jax.format.reader import Reader
 from hybridinr_jax.jobs import coding, workers
 from hybridinr_jax.jobs.workers import Runtime, Workers
 from hybridinr_jax.signals.occupancy import octree
@@ -17,8 +17,8 @@ from hybridinr_jax.signals.occupancy import octree
 
 @pytest.fixture
 def bytes_read(monkeypatch):
-    sizes, read = [], container.Reader.read
-    monkeypatch.setattr(container.Reader, "read", lambda self, at, n: sizes.append(n) or read(self, at, n))
+    sizes, read = [], Reader.read
+    monkeypatch.setattr(Reader, "read", lambda self, at, n: sizes.append(n) or read(self, at, n))
     return sizes
 
 

@@ -14,7 +14,7 @@ from stream import samples
 from stream.test_docs import blocks
 
 import hybridinr_jax as hpc
-from hybridinr_jax.format import container
+from hybridinr_jax.format.reader import Reader, reading
 
 FAST = {"preset": "fast", "time_budget": 0}
 CRS = laspy.VLR("LASF_Projection", 2112, record_data=b'PROJCS["somewhere"]\0')
@@ -200,8 +200,8 @@ def test_a_box_reads_and_writes_only_the_frames_that_have_points_in_it(stream_of
     corners = ply(np.array([(0, 0, 0), (99, 99, 0)], rows().dtype))
     tiny = b"x,y,z\n50,50,0\n"  # It is stored as bytes.
     tiles = {"west/a.las": tile(0), "east/b.las": tile(10), "around/c.ply": corners, "d.csv": tiny}
-    stream, reads, blob = stream_of(tiles), [], container.Reader.blob
-    monkeypatch.setattr(container.Reader, "blob", lambda *given: reads.append(1) or blob(*given))
+    stream, reads, blob = stream_of(tiles), [], Reader.blob
+    monkeypatch.setattr(Reader, "blob", lambda *given: reads.append(1) or blob(*given))
     assert hpc.decode(stream, "part", box=square(10, 12)).files == 1
     assert list(samples.contents("part")) == ["east", "east/b.las"] and len(reads) == 2
     reads.clear()
@@ -227,7 +227,7 @@ def test_one_entry_becomes_one_file(stream_of):
 
 def test_a_salvage_merges_what_is_intact(stream_of):
     stream = stream_of({"a.las": tile(0), "b.las": tile(10), "c.las": tile(20)})
-    with container.reading(stream) as reader:
+    with reading(stream) as reader:
         data, middle = bytearray(Path(stream).read_bytes()), reader.frames[1]
     data[middle.offset - 1] ^= 1
     result = hpc.decode(data, "area.las", box=EVERYWHERE, salvage=True)
